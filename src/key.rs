@@ -43,6 +43,9 @@ pub(crate) enum KeyField<'a> {
         timestamp_nanos: u128,
         body: &'a [u8],
     },
+    /// Lets the inbox hold a delivery that has neither.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    Unique(crate::token::Token),
 }
 
 impl Key {
@@ -84,6 +87,8 @@ impl KeyField<'_> {
                 key.push_str("chosen=");
                 Self::Text(id).write(key);
             }
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            Self::Unique(token) => key.extend(["unique=", &token.to_string()]),
             Self::Path(path) => write_digest(key, "path=", &[path.as_bytes()]),
             Self::ReplayGuard { timestamp_nanos, body } => {
                 write_digest(key, "replay=", &[&timestamp_nanos.to_be_bytes(), body]);

@@ -23,13 +23,15 @@
 //! | keep a secret for each customer | [`Tenants`] |
 //! | see what became of a request | [`Outcome`], [`Refusal`] |
 //! | remember events elsewhere | [`store`] |
+//! | acknowledge at once and process later | the [inbox](manual::inbox) |
 //! | verify or deduplicate without tower | [`Verifier`], [`Dedup`] |
 //! | send webhooks | [`Signer`], [`SignLayer`] |
 //! | learn how it works, and its limits | [`manual`] |
 //!
 //! # Features
 //!
-//! - `redis`, `postgres`, `sqlite`: shared [stores](store), the last two with `Transaction`.
+//! - `redis`, `postgres`, `sqlite`: shared [stores](store), the last two with `Transaction` and
+//!   the inbox.
 //! - `ed25519`: Discord, and Standard Webhooks `v1a` signatures.
 //! - `ecdsa`: SendGrid.
 //! - `sha1`: Twilio and Vercel.
@@ -60,6 +62,9 @@ mod sign;
 pub mod store;
 
 mod dedup;
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod inbox;
 
 mod tenants;
 

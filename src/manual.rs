@@ -9,6 +9,9 @@ pub mod deduplication {}
 #[doc = include_str!("../docs/stores.md")]
 pub mod stores {}
 
+#[doc = include_str!("../docs/inbox.md")]
+pub mod inbox {}
+
 #[doc = include_str!("../docs/senders.md")]
 pub mod senders {}
 

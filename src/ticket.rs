@@ -12,6 +12,8 @@ pub(crate) struct Ticket {
     pub(crate) token: Token,
     pub(crate) lease: Duration,
     pub(crate) retention: Duration,
+    /// Counted only in the inbox.
+    pub(crate) attempt: Option<u32>,
     progress: Mutex<Progress>,
 }
 
@@ -37,7 +39,19 @@ pub(crate) enum Recorder {
 impl Ticket {
     pub(crate) fn new(key: Key, token: Token, lease: Duration, retention: Duration) -> Arc<Self> {
         let progress = Mutex::new(Progress { claimed: false, recorder: Recorder::Undecided });
-        Arc::new(Self { key, token, lease, retention, progress })
+        Arc::new(Self { key, token, lease, retention, attempt: None, progress })
+    }
+
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn for_worker(
+        key: Key,
+        token: Token,
+        lease: Duration,
+        retention: Duration,
+        attempt: u32,
+    ) -> Arc<Self> {
+        let progress = Mutex::new(Progress { claimed: true, recorder: Recorder::Undecided });
+        Arc::new(Self { key, token, lease, retention, attempt: Some(attempt), progress })
     }
 
     pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {

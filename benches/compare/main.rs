@@ -3,8 +3,12 @@
 //! `cargo bench --bench compare -- WORD` runs only the groups whose name holds `WORD`.
 
 mod events;
+#[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod inbox;
 mod inputs;
 mod layer;
+#[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod memory;
 mod presets;
 mod report;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
@@ -20,6 +24,11 @@ use report::Report;
 type Group = fn(&mut Report);
 
 fn main() -> std::io::Result<()> {
+    #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+    if let Some((_, url)) = memory::asked_probe() {
+        inbox::probe(&url);
+        return Ok(());
+    }
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let groups: &[(&str, Group)] = &[
         ("verify", verify::run),
@@ -29,7 +38,11 @@ fn main() -> std::io::Result<()> {
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("stores", stores::run),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
-        ("growth", stores::growth),
+        ("stores-growth", stores::growth),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("inbox-rates", inbox::run),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("inbox-growth", inbox::growth),
     ];
     let mut report = Report::new();
     for (_, run) in groups.iter().filter(|(name, _)| name.contains(&filter)) {

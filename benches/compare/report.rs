@@ -24,7 +24,16 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, row: &str, ours: &Times, baseline: &Times, goal: Goal) {
-        let cost = ours.over(baseline);
+        let micros = [ours, baseline].map(|times| times.median() / 1000.0);
+        self.write(row, micros, ours.over(baseline), goal);
+    }
+
+    /// A row that is not of times. Its name gives the unit.
+    pub(crate) fn add_figures(&mut self, row: &str, ours: f64, baseline: f64, goal: Goal) {
+        self.write(row, [ours, baseline], ours / baseline, goal);
+    }
+
+    fn write(&mut self, row: &str, [ours, baseline]: [f64; 2], cost: f64, goal: Goal) {
         let (ratio, reading, target) = match goal {
             Goal::Speedup(least) => (
                 1.0 / cost,
@@ -37,7 +46,6 @@ impl Report {
         };
         let (target, met) = target
             .map_or((String::new(), ""), |(text, met)| (text, if met { "yes" } else { "no" }));
-        let (ours, baseline) = (ours.median() / 1000.0, baseline.median() / 1000.0);
         println!(
             "{row:<68} {ours:>11.3} {baseline:>11.3} {ratio:>7.2}x {reading:<8} {target} {met}"
         );

@@ -23,7 +23,7 @@ use crate::{
 
 const RETENTION: Duration = Duration::from_secs(4 * 24 * 3600);
 
-fn runtime() -> Runtime {
+pub(crate) fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
@@ -50,12 +50,12 @@ fn ours(runtime: &Runtime, count: usize, store: impl Store) -> Contender<'_> {
     })
 }
 
-fn sqlite_url(folder: &TempDir, name: impl std::fmt::Display) -> String {
+pub(crate) fn sqlite_url(folder: &TempDir, name: impl std::fmt::Display) -> String {
     format!("sqlite:{}/{name}.db", folder.path().display())
 }
 
 /// On the disk that the project is on, since a temporary folder may be in memory.
-fn folder() -> TempDir {
+pub(crate) fn folder() -> TempDir {
     TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::{runtime::Handle, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Backlog, Dedup, StoreOutage};
+use super::{Backlog, Dedup};
 use crate::{
     deadline::within,
     store::{Claim, StoreError},
@@ -61,7 +61,7 @@ impl<'a> Attempt<'a> {
             Self { dedup, ticket, started: Instant::now(), owed: Owed::Nothing, _running: running };
         let Some(ticket) = &attempt.ticket else { return Ok(attempt) };
         let key = &ticket.key;
-        if shared.backlog.contains(key) {
+        if dedup.has_unrecorded(key) {
             return Err(NotRun::Duplicate);
         }
         // A claim may land even though its answer never comes.
@@ -71,7 +71,7 @@ impl<'a> Attempt<'a> {
                 ticket.progress().claimed = true;
                 return Ok(attempt);
             }
-            Err(error) if shared.outage == StoreOutage::RunAnyway => {
+            Err(error) if dedup.runs_through_outages() => {
                 tracing::error!(target: "tower_webhook", %key, %error, "running an event with no claim");
                 return Ok(attempt);
             }
@@ -93,10 +93,8 @@ impl<'a> Attempt<'a> {
     ) -> Ended<T, E> {
         // Dropping the work does not stop what it started elsewhere, so the lease is left to lapse.
         self.owed = Owed::Nothing;
-        // A slow claim does not shorten the work's time, and the work always ends inside the lease.
         let shared = &*self.dedup.0;
-        let deadline =
-            || Instant::now().min(self.started + shared.store.timeout) + shared.handler_timeout;
+        let deadline = || self.dedup.deadline(self.started);
         let mut ended = match within(deadline, pin!(AssertUnwindSafe(work).catch_unwind())).await {
             Some(Ok(Ok(value))) => Ended::Succeeded(value),
             Some(Ok(Err(error))) => Ended::Failed(error),

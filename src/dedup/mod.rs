@@ -11,6 +11,7 @@ mod transaction;
 
 use std::{fmt, panic::resume_unwind, sync::Arc, time::Duration};
 
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -194,6 +195,29 @@ impl Dedup {
         // Lets a slow store and a small step of its clock pass without a second run.
         let margin = (self.0.handler_timeout / 4).clamp(Duration::from_secs(1), LONGEST_MARGIN);
         self.0.handler_timeout + self.0.store.timeout + margin
+    }
+
+    /// A slow claim does not shorten the work's time, and the work always ends inside the lease.
+    pub(crate) fn deadline(&self, claim_sent: Instant) -> Instant {
+        Instant::now().min(claim_sent + self.0.store.timeout) + self.0.handler_timeout
+    }
+
+    /// Whether the event has succeeded here, though the store does not know it yet.
+    pub(crate) fn has_unrecorded(&self, key: &Key) -> bool {
+        self.0.backlog.contains(key)
+    }
+
+    pub(crate) fn runs_through_outages(&self) -> bool {
+        self.0.outage == StoreOutage::RunAnyway
+    }
+
+    /// Makes another kind of call to the store's database, on the terms of the store's own.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) async fn call_store<'a, T>(
+        &self,
+        send: impl Fn() -> futures_util::future::BoxFuture<'a, Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        self.0.store.call(send).await
     }
 
     pub(crate) async fn begin(&self, ticket: Option<Arc<Ticket>>) -> Result<Attempt<'_>, NotRun> {

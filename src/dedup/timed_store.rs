@@ -40,7 +40,7 @@ impl TimedStore {
         self.call(|| self.store.forget(key)).await
     }
 
-    async fn call<'a, T>(
+    pub(super) async fn call<'a, T>(
         &self,
         send: impl Fn() -> BoxFuture<'a, Result<T, StoreError>>,
     ) -> Result<T, StoreError> {

@@ -11,7 +11,7 @@ use sqlx::Pool;
 
 use super::{Dedup, EventId, Run, RunError};
 use crate::{
-    store::{Fence, SqlDatabase},
+    store::{SqlDatabase, sql::Fence},
     ticket::{Recorder, Ticket},
     verify::Verified,
 };

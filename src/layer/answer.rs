@@ -83,7 +83,7 @@ impl Answers {
         answer
     }
 
-    fn success<B>(&self, protocol: Protocol) -> Answer<B> {
+    pub(super) fn success<B>(&self, protocol: Protocol) -> Answer<B> {
         if let Protocol::Grpc = protocol {
             return grpc::empty_success();
         }

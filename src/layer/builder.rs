@@ -19,6 +19,11 @@ use crate::{
     tenants::{Directory, Tenants},
     verify::{Engine, Verified, Verifier},
 };
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+use crate::{
+    inbox::{Inbox, Queue},
+    store::{SqlDatabase, SqlStore},
+};
 
 /// Settings for a [`WebhookLayer`]. Only a secret is required.
 ///
@@ -44,6 +49,8 @@ pub struct WebhookBuilder {
     scope: Option<Box<ScopeFn>>,
     duplicate_reply: Option<Box<DuplicateReply>>,
     body_timeout: Duration,
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    inbox: Option<(Inbox, tokio::runtime::Handle)>,
 }
 
 impl WebhookBuilder {
@@ -58,6 +65,8 @@ impl WebhookBuilder {
             scope: None,
             duplicate_reply: None,
             body_timeout: Duration::from_secs(30),
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            inbox: None,
         }
     }
 
@@ -109,7 +118,23 @@ impl WebhookBuilder {
     ///
     /// Replicas of one endpoint share the name. Anything else on that store needs another.
     pub fn store(self, endpoint: impl Into<String>, store: impl Store) -> Self {
-        Self { dedup: self.dedup.store(endpoint, store), ..self }
+        Self {
+            dedup: self.dedup.store(endpoint, store),
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            inbox: None,
+            ..self
+        }
+    }
+
+    /// As [`store`](Self::store), but each delivery is stored and acknowledged at once, and
+    /// [`workers`](WebhookLayer::workers) run the handler later.
+    ///
+    /// Handshakes, and deliveries whose [reply matters](Scheme::reply_matters), are still answered
+    /// inline. See the [manual](crate::manual::inbox).
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn inbox<DB: SqlDatabase>(self, endpoint: impl Into<String>, store: SqlStore<DB>) -> Self {
+        let inbox = Some((Inbox::new(&store), store.runtime.clone()));
+        Self { inbox, ..self.store(endpoint, store) }
     }
 
     /// Overrides the scheme's [`tolerance`](Scheme::tolerance).
@@ -204,6 +229,10 @@ impl WebhookBuilder {
         let last_replay = plan.replay_span() + admission.longest_wait() + dedup.lease();
         let endpoint = Endpoint {
             admission,
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            queue: self
+                .inbox
+                .map(|(inbox, runtime)| Queue::new(inbox, &runtime, dedup.clone(), plan.clone())),
             keying: Keying { id: self.id, scope: self.scope, last_replay },
             answers: Answers {
                 plan,

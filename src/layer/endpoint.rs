@@ -1,6 +1,6 @@
 //! The way of a request: admission, claim, handler, record, answer.
 
-use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc};
+use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
 
 use axum::extract::DefaultBodyLimit;
 use bytes::Bytes;
@@ -24,12 +24,22 @@ use crate::{
     token::Token,
     verify::Verified,
 };
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+use {
+    super::worker::FromWorker,
+    crate::{
+        inbox::{Intake, Queue},
+        key::KeyField,
+    },
+};
 
 pub(super) struct Endpoint {
     pub(super) admission: Admission,
     pub(super) keying: Keying,
     pub(super) dedup: Dedup,
     pub(super) answers: Answers,
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(super) queue: Option<Arc<Queue>>,
 }
 
 /// A verified request, ready for the handler.
@@ -48,7 +58,7 @@ enum Failure<B, E> {
 impl Endpoint {
     pub(super) async fn receive<S, In, Out>(
         self: Arc<Self>,
-        mut inner: S,
+        #[allow(unused_mut, reason = "only the inbox needs it")] mut inner: S,
         request: Request<In>,
     ) -> Result<Answer<Out>, S::Error>
     where
@@ -59,9 +69,14 @@ impl Endpoint {
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (mut parts, body) = request.into_parts();
+        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        if let Some(verified) = FromWorker::verified(&parts, self.dedup.endpoint()) {
+            poll_fn(|cx| inner.poll_ready(cx)).await?;
+            return Ok(inner.call(for_handler(parts, verified)).await?.map(ResponseBody::streamed));
+        }
         let protocol = Protocol::of(&parts.headers);
-        let delivery = match self.admission.admit(&mut parts, body).await {
-            Ok(verified) => self.prepare(parts, protocol, verified),
+        let verified = match self.admission.admit(&mut parts, body).await {
+            Ok(verified) => verified,
             Err(Stopped::Refused(refusal)) => {
                 return Ok(self.fail(protocol, Outcome::refused(refusal)));
             }
@@ -73,7 +88,49 @@ impl Endpoint {
                 return Ok(self.finish(reply, Outcome::new(OutcomeKind::Handshake, None)));
             }
         };
+        let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
 
+        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
+            let (key, retention) = keyed.clone().unwrap_or_else(|| {
+                let (tenant, id) =
+                    (verified.tenant().unwrap_or_default(), KeyField::Unique(Token::unique()));
+                (
+                    Key::new(self.dedup.endpoint(), tenant, KeyField::Text(""), id),
+                    verified.plan().scheme.retention,
+                )
+            });
+            let intake = Intake::new(key.clone(), retention, &parts, &verified);
+            let delivery = self.prepare(parts, protocol, verified, keyed);
+            // A sender that hangs up may never send it again.
+            return Detach::new(async move {
+                match queue.receive(&intake).await {
+                    Ok(()) => Ok(self.finish(self.answers.success(protocol), Outcome::new(OutcomeKind::Queued, Some(key)))),
+                    Err(NotRun::Store(error)) if self.dedup.runs_through_outages() => {
+                        tracing::error!(target: "tower_webhook", %key, %error, "running an event inline, since the inbox is down");
+                        self.run_inline(inner, delivery).await
+                    }
+                    Err(not_run) => Ok(self.decline(not_run, &delivery, Some(key))),
+                }
+            })
+            .await;
+        }
+        let delivery = self.prepare(parts, protocol, verified, keyed);
+        self.run_inline(inner, delivery).await
+    }
+
+    async fn run_inline<S, Out>(
+        self: Arc<Self>,
+        mut inner: S,
+        delivery: Delivery,
+    ) -> Result<Answer<Out>, S::Error>
+    where
+        S: Service<Request<RequestBody>, Response = Response<Out>, Error: Send, Future: Send>
+            + Send
+            + 'static,
+        Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let protocol = delivery.protocol;
         // After verifying, so that a stranger's upload holds no permit of the inner service.
         let deadline = || Instant::now() + self.dedup.handler_timeout();
         let ready = within(deadline, pin!(poll_fn(|cx| inner.poll_ready(cx)))).await;
@@ -90,18 +147,22 @@ impl Endpoint {
         Detach::new(async move { self.run_once(inner, delivery).await }).await
     }
 
-    fn prepare(&self, mut parts: Parts, protocol: Protocol, mut verified: Verified) -> Delivery {
-        let ticket =
-            self.keying.key(self.dedup.endpoint(), &parts, &verified).map(|(key, retention)| {
-                // Where two layers guard one route, the inner one would meet the outer one's claim for
-                // ever. Under the same token, it is its own.
-                let outer =
-                    parts.extensions.get::<Verified>().and_then(|outer| outer.ticket.as_ref());
-                let token = outer
-                    .filter(|outer| outer.key == key)
-                    .map_or_else(Token::unique, |outer| outer.token);
-                Ticket::new(key, token, self.dedup.lease(), retention)
-            });
+    fn prepare(
+        &self,
+        mut parts: Parts,
+        protocol: Protocol,
+        mut verified: Verified,
+        keyed: Option<(Key, Duration)>,
+    ) -> Delivery {
+        let ticket = keyed.map(|(key, retention)| {
+            // Where two layers guard one route, the inner one would meet the outer one's claim for
+            // ever. Under the same token, it is its own.
+            let outer = parts.extensions.get::<Verified>().and_then(|outer| outer.ticket.as_ref());
+            let token = outer
+                .filter(|outer| outer.key == key)
+                .map_or_else(Token::unique, |outer| outer.token);
+            Ticket::new(key, token, self.dedup.lease(), retention)
+        });
         verified.ticket.clone_from(&ticket);
 
         let plan = &self.admission.engine.plan;
@@ -110,41 +171,25 @@ impl Endpoint {
         {
             token.iter_mut().for_each(|line| line.set_sensitive(true));
         }
-        let mut request = Request::from_parts(parts, RequestBody::from(verified.body().clone()));
-        // Our limit has admitted the body, and axum's extractors must not apply a second one.
-        DefaultBodyLimit::disable().apply(&mut request);
-        request.extensions_mut().insert(verified);
-        Delivery { request, protocol, ticket }
+        Delivery { request: for_handler(parts, verified), protocol, ticket }
     }
 
     /// Everything from the claim on, which outlives a sender that hangs up.
     async fn run_once<S, Out>(
         &self,
         mut inner: S,
-        delivery: Delivery,
+        mut delivery: Delivery,
     ) -> Result<Answer<Out>, S::Error>
     where
         S: Service<Request<RequestBody>, Response = Response<Out>>,
         Out: Body<Data = Bytes, Error: Into<BoxError>>,
     {
         let key = delivery.key();
-        let Delivery { request, protocol, ticket } = delivery;
-        let attempt = match self.dedup.begin(ticket).await {
+        let attempt = match self.dedup.begin(delivery.ticket.take()).await {
             Ok(attempt) => attempt,
-            Err(NotRun::Duplicate) => {
-                let answer = self.answers.duplicate(protocol, request.extensions().get());
-                return Ok(self.finish(answer, Outcome::new(OutcomeKind::Duplicate, key)));
-            }
-            Err(NotRun::InFlight) => {
-                return Ok(self.fail(protocol, Outcome::new(OutcomeKind::InFlight, key)));
-            }
-            Err(NotRun::ShuttingDown) => {
-                return Ok(self.fail(protocol, Outcome::new(OutcomeKind::ShuttingDown, key)));
-            }
-            Err(NotRun::Store(error)) => {
-                return Ok(self.fail(protocol, Outcome::store_failed(error, key)));
-            }
+            Err(not_run) => return Ok(self.decline(not_run, &delivery, key)),
         };
+        let Delivery { request, protocol, .. } = delivery;
         let claimed = attempt.is_claimed();
         let outcome = |kind| Outcome::new(kind, key).after(claimed);
         let work = async {
@@ -175,6 +220,20 @@ impl Endpoint {
         }
     }
 
+    fn decline<B>(&self, not_run: NotRun, delivery: &Delivery, key: Option<Key>) -> Answer<B> {
+        let Delivery { request, protocol, .. } = delivery;
+        let outcome = match not_run {
+            NotRun::Duplicate => {
+                let answer = self.answers.duplicate(*protocol, request.extensions().get());
+                return self.finish(answer, Outcome::new(OutcomeKind::Duplicate, key));
+            }
+            NotRun::InFlight => Outcome::new(OutcomeKind::InFlight, key),
+            NotRun::ShuttingDown => Outcome::new(OutcomeKind::ShuttingDown, key),
+            NotRun::Store(error) => Outcome::store_failed(error, key),
+        };
+        self.fail(*protocol, outcome)
+    }
+
     fn fail<B>(&self, protocol: Protocol, outcome: Outcome) -> Answer<B> {
         self.finish(self.answers.failure(protocol, &outcome), outcome)
     }
@@ -188,6 +247,14 @@ impl Endpoint {
     fn log(&self, outcome: &Outcome) {
         outcome.log(self.dedup.endpoint());
     }
+}
+
+fn for_handler(parts: Parts, verified: Verified) -> Request<RequestBody> {
+    let mut request = Request::from_parts(parts, RequestBody::from(verified.body().clone()));
+    // Our limit has admitted the body, and axum's extractors must not apply a second one.
+    DefaultBodyLimit::disable().apply(&mut request);
+    request.extensions_mut().insert(verified);
+    request
 }
 
 impl Delivery {

@@ -47,6 +47,14 @@ pub(super) fn succeeded(headers: &HeaderMap) -> Option<bool> {
     headers.get(STATUS).map(|status| status == "0")
 }
 
+/// The code and the message of a failed call.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) fn describe(headers: &HeaderMap) -> Option<String> {
+    let message = headers.get(MESSAGE).map_or(&[][..], HeaderValue::as_bytes);
+    let message = percent_encoding::percent_decode(message).decode_utf8_lossy();
+    Some(format!("gRPC status {}: {message}", headers.get(STATUS)?.to_str().ok()?))
+}
+
 /// A failure is headers alone. Clients would read a body as frames.
 pub(super) fn failure<B>(code: Code, text: &'static str) -> Response<ResponseBody<B>> {
     let mut response = response(ResponseBody::default());

@@ -11,6 +11,8 @@ mod outcome;
 mod read;
 mod service;
 mod signing;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod worker;
 
 use std::{fmt, sync::Arc};
 
@@ -120,13 +122,19 @@ impl WebhookLayer {
     /// Answers 503 to new events, waits for running handlers, and records their outcomes.
     ///
     /// Call it after the server has stopped: a server does not wait for handlers whose senders
-    /// hung up.
+    /// hung up. It also stops the inbox's workers, whose waiting events stay stored.
     ///
     /// # Errors
     ///
     /// If some successes could not be recorded. Those events run again if they are delivered again.
     pub async fn shutdown(&self) -> Result<(), StoreError> {
-        self.endpoint.dedup.shutdown().await
+        let inline = self.endpoint.dedup.shutdown();
+        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        if let Some(queue) = &self.endpoint.queue {
+            let (inline, workers) = futures_util::future::join(inline, queue.shutdown()).await;
+            return inline.and(workers);
+        }
+        inline.await
     }
 }
 

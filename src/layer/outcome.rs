@@ -38,6 +38,8 @@ pub enum OutcomeKind {
     Handled,
     /// The handler answered [`Unhandled`]. The event is acknowledged and not remembered.
     Unhandled,
+    /// The event is durably in the inbox, and has been acknowledged.
+    Queued,
     /// The request was a handshake, and the layer answered it.
     Handshake,
     /// The handler failed. A retry will run.
@@ -139,6 +141,7 @@ impl Outcome {
         match self.kind {
             OutcomeKind::Handled
             | OutcomeKind::Unhandled
+            | OutcomeKind::Queued
             | OutcomeKind::Handshake
             | OutcomeKind::Duplicate
             | OutcomeKind::InFlight
@@ -160,6 +163,7 @@ impl OutcomeKind {
         match self {
             Self::Handled => "the event was handled",
             Self::Unhandled => "the event has no handler, and was not recorded",
+            Self::Queued => "the event is in the inbox",
             Self::Handshake => "a handshake was answered",
             Self::LookupFailed => "the secrets could not be looked up",
             Self::HandlerFailed => "the handler failed",

@@ -11,7 +11,7 @@ mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-mod sql;
+pub(crate) mod sql;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod url;
 
@@ -20,8 +20,6 @@ use std::time::Duration;
 pub(crate) use self::erased::ErasedStore;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(crate) use self::sql::Fence;
 #[cfg(feature = "postgres")]
 pub use self::sql::PostgresStore;
 #[cfg(feature = "sqlite")]
@@ -39,6 +37,6 @@ pub use crate::token::Token;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// From one millisecond to a thousand years, which every store's clock can add.
-fn millis(duration: Duration) -> u64 {
+pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().clamp(1, 1000 * 365 * 24 * 3_600_000) as u64
 }

@@ -23,7 +23,7 @@ use crate::{
 pub struct Verified {
     pub(super) origin: Arc<Origin>,
     body: Bytes,
-    signed_at: Option<Duration>,
+    pub(crate) signed_at: Option<Duration>,
     /// The id, type and action headers end to end, in one allocation.
     headers: String,
     id_end: usize,
@@ -42,9 +42,24 @@ impl Verified {
         signed_at: Option<Duration>,
         body: Bytes,
     ) -> Self {
-        let (id, event_type) = (head.id.unwrap_or_default(), head.event_type);
-        let mut headers = String::with_capacity(id.len() + event_type.len() + head.action.len());
-        headers.extend([id, event_type, head.action]);
+        Self::restore(
+            origin,
+            [head.id.unwrap_or_default(), head.event_type, head.action],
+            signed_at,
+            body,
+        )
+    }
+
+    /// Outside this module, only for what has verified before.
+    #[inline]
+    pub(crate) fn restore(
+        origin: Arc<Origin>,
+        [id, event_type, action]: [&str; 3],
+        signed_at: Option<Duration>,
+        body: Bytes,
+    ) -> Self {
+        let mut headers = String::with_capacity(id.len() + event_type.len() + action.len());
+        headers.extend([id, event_type, action]);
         Self {
             origin,
             body,
@@ -65,7 +80,7 @@ impl Verified {
     /// The sender's id of the event, which stays the same over retries. A handshake has none.
     pub fn id(&self) -> Option<&str> {
         let field = self.plan().scheme.id.as_ref()?;
-        let read = || field.read(Some(&self.headers[..self.id_end]), "", &self.body);
+        let read = || field.read(Some(self.own_headers()[0]), "", &self.body);
         if self.plan().scheme.handshakes.is_empty()
             && !field.place.is_body()
             && let Cow::Borrowed(id) = read()?
@@ -79,18 +94,12 @@ impl Verified {
     /// The type that the sender declares, such as `invoice.paid` or `pull_request`.
     pub fn event_type(&self) -> Option<Cow<'_, str>> {
         let mut fields = self.plan().scheme.event_type.iter();
-        fields.find_map(|field| {
-            field.read(Some(&self.headers[self.id_end..self.type_end]), "", &self.body)
-        })
+        fields.find_map(|field| field.read(Some(self.own_headers()[1]), "", &self.body))
     }
 
     /// The word that narrows the type, where the sender has one, such as GitHub's `opened`.
     pub fn action(&self) -> Option<Cow<'_, str>> {
-        self.plan().scheme.action.as_ref()?.read(
-            Some(&self.headers[self.type_end..]),
-            "",
-            &self.body,
-        )
+        self.plan().scheme.action.as_ref()?.read(Some(self.own_headers()[2]), "", &self.body)
     }
 
     /// When the sender signed this attempt, if the scheme signs a time.
@@ -118,6 +127,19 @@ impl Verified {
     /// It also serves as an idempotency key for calls that the handler makes.
     pub fn key(&self) -> Option<&Key> {
         self.ticket.as_ref().map(|ticket| &ticket.key)
+    }
+
+    /// Which attempt of the inbox's workers this is, from 1. Inline, the sender does the counting.
+    pub fn attempt(&self) -> Option<u32> {
+        self.ticket.as_ref()?.attempt
+    }
+
+    /// The values of the id, type and action headers.
+    #[inline]
+    pub(crate) fn own_headers(&self) -> [&str; 3] {
+        let (id_and_type, action) = self.headers.split_at(self.type_end);
+        let (id, event_type) = id_and_type.split_at(self.id_end);
+        [id, event_type, action]
     }
 
     pub(crate) fn plan(&self) -> &Plan {

@@ -1,6 +1,6 @@
 //! Three replicas as real processes, killed and frozen under a sender that retries and duplicates.
 //!
-//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite]`
+//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite|inbox]`
 //! is the long form. This program is also each replica.
 
 mod replica;
@@ -53,7 +53,10 @@ fn main() {
     }
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let events = var("FAULT_EVENTS").map_or(1000, |events| events.parse().unwrap());
-    for name in ["redis", "postgres", "sqlite"].into_iter().filter(|name| name.contains(&filter)) {
+    for name in ["redis", "postgres", "sqlite", "postgres-inbox", "sqlite-inbox"]
+        .into_iter()
+        .filter(|name| name.contains(&filter))
+    {
         check(&runtime, name, events);
     }
 }
@@ -61,7 +64,8 @@ fn main() {
 fn check(runtime: &Runtime, name: &str, least_events: usize) {
     let folder = tempfile::tempdir().unwrap();
     let effects_file = folder.path().join("effects");
-    let mut backend = match name {
+    let has_inbox = name.ends_with("-inbox");
+    let mut backend = match name.trim_end_matches("-inbox") {
         "redis" => Backend::Redis(Redis::start("")),
         "postgres" => Backend::Postgres(Postgres::start(&[])),
         _ => Backend::Sqlite,
@@ -80,6 +84,7 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
         command
             .env("REPLICA_PORT", port.to_string())
             .env("STORE", &url)
+            .env("INBOX", has_inbox.to_string())
             .env("EFFECTS", &effects_file);
         Process::start(command)
     });
@@ -92,10 +97,16 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
         threads.spawn(|| {
             make_trouble(&mut replicas, &mut backend, (least_events / 40).max(300), &tally)
         });
-        let events = threads.spawn(|| runtime.block_on(send(ports, least_events, &tally))).join();
+        let events =
+            threads.spawn(|| runtime.block_on(send(ports, least_events, has_inbox, &tally))).join();
         tally.finished.store(true, Relaxed);
         events.unwrap()
     });
+    if has_inbox {
+        let waiting =
+            "SELECT key FROM tower_webhook_inbox WHERE state IN ('pending', 'running') LIMIT 1";
+        wait_until("the inbox is empty", || runtime.block_on(select(&url, waiting)).is_empty());
+    }
     drop(replicas);
 
     let effects = match backend {
@@ -173,7 +184,7 @@ fn make_trouble(
 }
 
 /// Sends events until there have been enough and a whole round of faults, and tells how many.
-async fn send(ports: [u16; 3], least_events: usize, tally: &Tally) -> usize {
+async fn send(ports: [u16; 3], least_events: usize, has_inbox: bool, tally: &Tally) -> usize {
     let client = Client::builder(TokioExecutor::new()).build_http();
     let signer = Signer::new(scheme::standard(), [replica::SECRET]).unwrap();
     let until_acknowledged = async |event: usize| {
@@ -202,6 +213,10 @@ async fn send(ports: [u16; 3], least_events: usize, tally: &Tally) -> usize {
     let deliveries = stream::iter(events).map(async |event| {
         join_all((0..=event % 2).map(|_| until_acknowledged(event))).await;
         tally.acknowledged.fetch_add(1, Relaxed);
+        // Or the inbox would take far more during a freeze than its workers finish in the test's time.
+        if has_inbox {
+            sleep(Duration::from_millis(if cfg!(debug_assertions) { 200 } else { 60 })).await;
+        }
     });
     deliveries.buffer_unordered(96).count().await
 }

@@ -9,9 +9,9 @@ use axum::{
 use http::StatusCode;
 use tokio::{net::TcpListener, time::sleep};
 use tower_webhook::{
-    Transaction, TransactionError, Verified, WebhookLayer, scheme,
+    Transaction, TransactionError, Verified, WebhookBuilder, WebhookLayer, scheme,
     sqlx::{self, AssertSqlSafe, Executor},
-    store::{PostgresStore, RedisStore, SqlDatabase, SqlStore, SqliteStore, Store},
+    store::{PostgresStore, RedisStore, SqlDatabase, SqlStore, SqliteStore},
 };
 
 pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGVzZSB0ZXN0cw==";
@@ -21,30 +21,39 @@ pub(crate) const LEASE: Duration = Duration::from_secs(3);
 
 pub(crate) async fn serve(port: u16) {
     // A replica that starts during an outage keeps trying, as its supervisor would.
-    let route = loop {
+    let (route, layer) = loop {
         match open(&var("STORE").unwrap()).await {
-            Ok(route) => break route,
+            Ok(opened) => break opened,
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
     };
-    let app = Router::new().route("/", route);
+    let app = Router::new().route("/", route.route_layer(layer.clone()));
+    if layer.inbox().is_some() {
+        let workers = layer.workers(app.clone()).unwrap();
+        workers.retries([Duration::from_millis(20); 30]).start().unwrap();
+    }
     axum::serve(TcpListener::bind(("127.0.0.1", port)).await.unwrap(), app).await.unwrap();
 }
 
-async fn open(url: &str) -> Result<MethodRouter, Box<dyn std::error::Error>> {
+async fn open(url: &str) -> Result<(MethodRouter, WebhookLayer), Box<dyn std::error::Error>> {
     Ok(match url.split(':').next() {
         Some("postgres") => in_transactions(PostgresStore::connect(url).await?),
         Some("sqlite") => in_transactions(SqliteStore::connect(url).await?),
-        _ => post(append_to_file).route_layer(layer(RedisStore::connect(url).await?)),
+        _ => (
+            post(append_to_file),
+            builder().store("ledger", RedisStore::connect(url).await?).build()?,
+        ),
     })
 }
 
-fn layer(store: impl Store) -> WebhookLayer {
-    let builder = WebhookLayer::builder(scheme::standard()).secret(SECRET).store("ledger", store);
-    builder.handler_timeout(TIMEOUT).store_timeout(TIMEOUT).build().unwrap()
+fn builder() -> WebhookBuilder {
+    WebhookLayer::builder(scheme::standard())
+        .secret(SECRET)
+        .handler_timeout(TIMEOUT)
+        .store_timeout(TIMEOUT)
 }
 
-fn in_transactions<DB: SqlDatabase>(store: SqlStore<DB>) -> MethodRouter
+fn in_transactions<DB: SqlDatabase>(store: SqlStore<DB>) -> (MethodRouter, WebhookLayer)
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
@@ -63,7 +72,11 @@ where
             _ => transaction.commit().await.map(|()| StatusCode::OK),
         }
     };
-    post(handler).route_layer(layer(store))
+    let layer = match var("INBOX").unwrap().parse().unwrap() {
+        true => builder().inbox("ledger", store),
+        false => builder().store("ledger", store),
+    };
+    (post(handler), layer.build().unwrap())
 }
 
 async fn append_to_file(event: Verified) -> StatusCode {

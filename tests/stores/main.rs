@@ -1,6 +1,7 @@
 //! The shared stores, on real servers.
 
 mod every_store;
+mod inbox;
 mod postgres;
 mod redis;
 #[path = "../servers/mod.rs"]

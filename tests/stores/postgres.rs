@@ -9,7 +9,7 @@ use tower_webhook::{
 
 use crate::{every_store::*, servers::*, sql::*, transactions};
 
-async fn open(server: &Postgres) -> PostgresStore {
+pub(crate) async fn open(server: &Postgres) -> PostgresStore {
     PostgresStore::connect(&server.url()).await.unwrap()
 }
 

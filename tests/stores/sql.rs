@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use tower_webhook::{
+    inbox::Inbox,
     sqlx::{self, AssertSqlSafe, Executor, Pool, Row},
     store::{Claim, SqlDatabase, SqlStore, Store, Token},
 };
@@ -18,12 +19,14 @@ pub(crate) trait Sql: SqlDatabase {
     ) -> impl Future<Output = sqlx::Result<Option<i64>>> + Send;
     /// A time long past, in the column's own terms.
     const PAST: &str;
+    const HEAD_AS_TEXT: &str;
 }
 
 macro_rules! impl_sql {
-    ($database:ty, $past:literal) => {
+    ($database:ty, $past:literal, $head:literal) => {
         impl Sql for $database {
             const PAST: &str = $past;
+            const HEAD_AS_TEXT: &str = $head;
 
             async fn run(
                 connection: &mut Self::Connection,
@@ -36,8 +39,8 @@ macro_rules! impl_sql {
         }
     };
 }
-impl_sql!(sqlx::Postgres, "'2001-01-01'");
-impl_sql!(sqlx::Sqlite, "1");
+impl_sql!(sqlx::Postgres, "'2001-01-01'", "encode(head, 'escape')");
+impl_sql!(sqlx::Sqlite, "1", "CAST(head AS TEXT)");
 
 /// Runs `sql`, and gives the number that it selects, if any.
 pub(crate) async fn run<DB: Sql>(pool: &Pool<DB>, sql: &str) -> i64 {
@@ -95,15 +98,17 @@ pub(crate) async fn a_fixture_opens_and_a_newer_format_does_not<DB: Sql>(
     fixture: &str,
 ) {
     assert!(
-        fixture.starts_with(SqlStore::<DB>::SCHEMA),
+        fixture.starts_with(SqlStore::<DB>::MIGRATIONS[0]),
         "the schema changed, so the format needs a new version"
     );
     run(&pool, fixture).await;
-    holds_the_fixture(&SqlStore::from_pool(&pool).await.unwrap()).await;
+    let replicas = try_join_all((0..4).map(|_| SqlStore::from_pool(&pool))).await.unwrap();
+    holds_the_fixture(&replicas[0]).await;
+    assert_eq!(Inbox::new(&replicas[1]).counts().await.unwrap().pending, 0);
 
-    run(&pool, "UPDATE tower_webhook_format SET version = 2").await;
+    run(&pool, "UPDATE tower_webhook_format SET version = 3").await;
     let error = SqlStore::from_pool(&pool).await.unwrap_err().to_string();
-    assert!(error.contains("format 2") && error.contains("upgrade"), "{error}");
+    assert!(error.contains("format 3") && error.contains("upgrade"), "{error}");
 }
 
 pub(crate) async fn the_queue_is_bounded_and_odd_durations_fit<DB: Sql>(store: &SqlStore<DB>) {

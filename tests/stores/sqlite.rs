@@ -7,7 +7,7 @@ use tower_webhook::{
 
 use crate::{every_store::*, sql::*, transactions};
 
-fn file() -> (TempDir, String) {
+pub(crate) fn file() -> (TempDir, String) {
     let folder = tempfile::tempdir().unwrap();
     let url = format!("sqlite:{}", folder.path().join("a store.db").display());
     (folder, url)

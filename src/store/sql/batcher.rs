@@ -1,143 +1,107 @@
 //! Sends whatever queued up during the last transaction as the next one. There is no timer.
 
-use std::{io, panic::AssertUnwindSafe, time::Duration};
-
-use futures_util::{FutureExt, future::BoxFuture};
-use sqlx::Pool;
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, oneshot},
-    time::{Instant, timeout, timeout_at},
 };
 
-use super::dialect::{Action, Answer, Call, Dialect};
+use super::dialect::{Answer, blames_one_row};
 use crate::{key::Key, store::StoreError};
 
 const QUEUE: usize = 8192;
 const BATCH: usize = 256;
-/// After this the connection is given up, since its server may be gone without a word.
-const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
-/// More than a batch adds, and little enough not to hold one up for long.
-const SWEEP_ROWS: u32 = 1000;
+/// A batch is cut at this size, unless it is of one call.
+const BATCH_BYTES: usize = 4 << 20;
 
-/// One connection does all the writing: larger batches gain more than a second one would, and a
-/// release never overtakes its claim.
-#[derive(Clone)]
-pub(super) struct Batcher(mpsc::Sender<Waiting>);
+/// One task does all the writing: larger batches gain more than a second one would, and a release
+/// never overtakes its claim.
+pub(crate) struct Batcher<C>(mpsc::Sender<Waiting<C>>);
 
-struct Waiting {
-    call: Call,
+pub(crate) trait Batched: Send + Sync + 'static {
+    fn key(&self) -> &Key;
+
+    fn bytes(&self) -> usize;
+
+    /// Whether the call is worth making after its caller has given up.
+    fn outlives_its_caller(&self) -> bool;
+}
+
+pub(crate) trait Writer<C>: Send + Sync + 'static {
+    /// Does calls that are sorted by key in one transaction, and gives a letter for each [`Answer`].
+    fn apply(&self, calls: &[&C]) -> impl Future<Output = sqlx::Result<String>> + Send;
+}
+
+struct Waiting<C> {
+    call: C,
     reply: oneshot::Sender<Result<Answer, StoreError>>,
 }
 
-impl Waiting {
-    /// Nobody would run the event of a claim whose caller has given up.
+impl<C: Batched> Waiting<C> {
     fn is_wanted(&self) -> bool {
-        !(self.reply.is_closed() && matches!(self.call.action, Action::Claim(..)))
+        !self.reply.is_closed() || self.call.outlives_its_caller()
     }
 }
 
-impl Batcher {
+impl<C: Batched> Batcher<C> {
     /// The task ends when the last clone is dropped.
-    pub(super) fn start<DB: Dialect>(pool: &Pool<DB>) -> Self {
+    pub(crate) fn start(writer: impl Writer<C>, runtime: &Handle) -> Self {
         let (sender, queue) = mpsc::channel(QUEUE);
-        tokio::spawn(Writer { pool: pool.clone(), connection: None }.run(queue));
+        runtime.spawn(write(writer, queue));
         Self(sender)
     }
 
-    pub(super) async fn call(&self, key: &Key, action: Action) -> Result<Answer, StoreError> {
+    pub(crate) async fn call(&self, call: C) -> Result<Answer, StoreError> {
         let stopped = || StoreError::new("the runtime that the store was opened on has stopped");
         let (reply, answer) = oneshot::channel();
-        self.0.try_send(Waiting { call: Call { key: key.clone(), action }, reply }).map_err(
-            |error| match error {
-                mpsc::error::TrySendError::Full(_) => {
-                    StoreError::new("too many calls are waiting for the database")
-                }
-                mpsc::error::TrySendError::Closed(_) => stopped(),
-            },
-        )?;
+        self.0.try_send(Waiting { call, reply }).map_err(|error| match error {
+            mpsc::error::TrySendError::Full(_) => {
+                StoreError::new("too many calls are waiting for the database")
+            }
+            mpsc::error::TrySendError::Closed(_) => stopped(),
+        })?;
         answer.await.map_err(|_| stopped())?
     }
 }
 
-struct Writer<DB: Dialect> {
-    /// Only for its options, which its owner may renew.
-    pool: Pool<DB>,
-    connection: Option<DB::Connection>,
+impl<C> Clone for Batcher<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
 }
 
-impl<DB: Dialect> Writer<DB> {
-    async fn run(mut self, mut queue: mpsc::Receiver<Waiting>) {
-        let mut next_sweep = Instant::now();
-        loop {
-            let mut batch = Vec::new();
-            if timeout_at(next_sweep, queue.recv_many(&mut batch, BATCH)).await == Ok(0) {
-                return;
-            }
-            batch.retain(Waiting::is_wanted);
-            // Replicas that lock rows in one order cannot deadlock. The sort is stable.
-            batch.sort_by(|a, b| a.call.key.cmp(&b.call.key));
-            if !batch.is_empty() {
-                self.answer(batch).await;
-            }
-            if Instant::now() >= next_sweep && !self.sweep_finds_more().await {
-                next_sweep = Instant::now() + SWEEP_EVERY;
-            }
-        }
-    }
-
-    async fn answer(&mut self, batch: Vec<Waiting>) {
-        match self.apply(&batch).await {
-            Err(error) if batch.len() > 1 && DB::blames_one_row(&error) => {
-                for alone in batch.into_iter().filter(Waiting::is_wanted) {
-                    let answers = self.apply(std::slice::from_ref(&alone)).await;
-                    reply([alone], answers);
-                }
-            }
-            answers => reply(batch, answers),
-        }
-    }
-
-    async fn apply(&mut self, batch: &[Waiting]) -> sqlx::Result<String> {
-        let calls: Vec<_> = batch.iter().map(|waiting| &waiting.call).collect();
-        self.on_connection(&calls[..], |connection, calls| DB::apply(connection, calls).boxed())
-            .await
-    }
-
-    async fn sweep_finds_more(&mut self) -> bool {
-        let swept = self
-            .on_connection(&SWEEP_ROWS, |connection, most| DB::sweep(connection, *most).boxed())
-            .await;
-        let swept = swept.inspect_err(|error| tracing::warn!(target: "tower_webhook", %error, "expired events were not swept"));
-        swept.is_ok_and(|rows| rows == u64::from(SWEEP_ROWS))
-    }
-
-    /// A connection whose state is in doubt is not kept.
-    async fn on_connection<A: ?Sized + Sync, T>(
-        &mut self,
-        argument: &A,
-        work: impl for<'c> FnOnce(&'c mut DB::Connection, &'c A) -> BoxFuture<'c, sqlx::Result<T>>,
-    ) -> sqlx::Result<T> {
-        let attempt = async {
-            let mut connection = match self.connection.take() {
-                Some(connection) => connection,
-                None => DB::open(&self.pool.connect_options()).await?,
-            };
-            let output = work(&mut connection, argument).await;
-            if output.as_ref().err().is_none_or(DB::blames_one_row) {
-                self.connection = Some(connection);
-            }
-            output
-        };
-        match timeout(TRANSACTION_TIMEOUT, AssertUnwindSafe(attempt).catch_unwind()).await {
-            Ok(Ok(output)) => output,
-            Ok(Err(_)) => Err(sqlx::Error::WorkerCrashed),
-            Err(_) => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
+async fn write<C: Batched>(writer: impl Writer<C>, mut queue: mpsc::Receiver<Waiting<C>>) {
+    let mut waiting = Vec::new();
+    while !waiting.is_empty() || queue.recv_many(&mut waiting, BATCH).await > 0 {
+        waiting.retain(Waiting::is_wanted);
+        let mut bytes = 0;
+        let fitting = waiting.iter().take_while(|next| {
+            bytes += next.call.bytes();
+            bytes <= BATCH_BYTES
+        });
+        let count = fitting.count().max(1).min(waiting.len());
+        let mut batch: Vec<_> = waiting.drain(..count).collect();
+        // Replicas that lock rows in one order cannot deadlock. The sort is stable.
+        batch.sort_by(|a, b| a.call.key().cmp(b.call.key()));
+        if !batch.is_empty() {
+            answer(&writer, batch).await;
         }
     }
 }
 
-fn reply(batch: impl IntoIterator<Item = Waiting>, answers: sqlx::Result<String>) {
+async fn answer<C: Batched>(writer: &impl Writer<C>, batch: Vec<Waiting<C>>) {
+    let calls: Vec<_> = batch.iter().map(|waiting| &waiting.call).collect();
+    match writer.apply(&calls).await {
+        Err(error) if batch.len() > 1 && blames_one_row(&error) => {
+            for alone in batch.into_iter().filter(Waiting::is_wanted) {
+                let answers = writer.apply(&[&alone.call]).await;
+                reply([alone], answers);
+            }
+        }
+        answers => reply(batch, answers),
+    }
+}
+
+fn reply<C>(batch: impl IntoIterator<Item = Waiting<C>>, answers: sqlx::Result<String>) {
     let answers = answers.map_err(StoreError::new);
     for (position, waiting) in batch.into_iter().enumerate() {
         let answer = answers.as_ref().map_err(Clone::clone).and_then(|letters| {

@@ -2,7 +2,7 @@
 
 use std::{sync::Weak, time::Duration};
 
-use sqlx::{Connection, Database, Pool, Transaction};
+use sqlx::{ColumnIndex, Connection, Database, Decode, Pool, Transaction};
 
 use crate::{
     key::Key,
@@ -14,10 +14,16 @@ pub trait SqlDatabase: Dialect {}
 
 impl<DB: Dialect> SqlDatabase for DB {}
 
+/// The version of the stored format that this release reads and writes.
+pub(super) const FORMAT: usize = 2;
+
 pub(super) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
 /// Public only to seal [`SqlDatabase`]; it cannot be named outside the crate.
 pub trait Dialect: Database {
+    const FLAVOUR: Flavour;
+    /// The step to each format from the one before.
+    const MIGRATIONS: [&'static str; FORMAT];
     const SCHEMA: &'static str;
 
     fn parse(url: &str) -> Result<Options<Self>, StoreError>;
@@ -25,8 +31,16 @@ pub trait Dialect: Database {
     fn open(options: &Options<Self>)
     -> impl Future<Output = sqlx::Result<Self::Connection>> + Send;
 
-    /// Makes the tables if they are missing, and tells their format.
-    fn set_up(connection: &mut Self::Connection) -> impl Future<Output = sqlx::Result<i32>> + Send;
+    /// Begins a transaction that keeps other replicas from setting up, and tells the tables'
+    /// format, which is zero if there are none.
+    fn begin_set_up(
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = sqlx::Result<i32>> + Send;
+
+    fn execute(
+        connection: &mut Self::Connection,
+        script: &'static str,
+    ) -> impl Future<Output = sqlx::Result<()>> + Send;
 
     /// Does calls that are sorted by key in one transaction, and gives a letter for each [`Answer`].
     fn apply(
@@ -34,14 +48,13 @@ pub trait Dialect: Database {
         calls: &[&Call],
     ) -> impl Future<Output = sqlx::Result<String>> + Send;
 
-    /// Whether one row may have failed the whole batch.
-    fn blames_one_row(error: &sqlx::Error) -> bool;
-
-    /// Deletes up to `most` expired rows, and tells how many.
-    fn sweep(
+    /// Runs statements that share their arguments, in one durable transaction.
+    fn query(
         connection: &mut Self::Connection,
-        most: u32,
-    ) -> impl Future<Output = sqlx::Result<u64>> + Send;
+        access: Access,
+        statements: &[&str],
+        arguments: &[Argument<'_>],
+    ) -> impl Future<Output = sqlx::Result<Vec<Box<dyn Row>>>> + Send;
 
     /// Opens a handler's transaction: durable, and holding its locks no longer than it must.
     /// Where the database can end it unasked, nothing commits while `unfenced` lives.
@@ -57,6 +70,77 @@ pub trait Dialect: Database {
         connection: &mut Self::Connection,
         fence: &Fence<'_>,
     ) -> impl Future<Output = sqlx::Result<bool>> + Send;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavour {
+    Postgres,
+    Sqlite,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Argument<'a> {
+    Number(i64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+/// A row of either database. Numbers must be of 64 bits, and text is read as bytes.
+pub trait Row: Send + Sync {
+    fn number(&self, column: usize) -> sqlx::Result<Option<i64>>;
+
+    fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>>;
+
+    fn text(&self, column: usize) -> sqlx::Result<String> {
+        Ok(String::from_utf8_lossy(self.bytes(column)?.unwrap_or_default()).into())
+    }
+}
+
+impl<R: sqlx::Row> Row for R
+where
+    usize: ColumnIndex<R>,
+    for<'r> i64: Decode<'r, R::Database>,
+    for<'r> &'r [u8]: Decode<'r, R::Database>,
+{
+    fn number(&self, column: usize) -> sqlx::Result<Option<i64>> {
+        self.try_get_unchecked(column)
+    }
+
+    fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>> {
+        self.try_get_unchecked(column)
+    }
+}
+
+impl Flavour {
+    /// The database's clock, in milliseconds since 1970.
+    pub(crate) fn now(self) -> &'static str {
+        match self {
+            Self::Postgres => "(extract(epoch FROM now()) * 1000)::bigint",
+            Self::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+        }
+    }
+
+    /// A condition that picks up to `most` of the rows that meet another.
+    pub(crate) fn keys_among(self, table: &str, condition: &str, most: usize) -> String {
+        let keys = format!("SELECT key FROM {table} WHERE {condition} LIMIT {most}");
+        match self {
+            // Without the locks, it could pick a row that has just stopped meeting the condition.
+            Self::Postgres => format!("key = ANY (ARRAY({keys} FOR UPDATE SKIP LOCKED))"),
+            Self::Sqlite => format!("key IN ({keys})"),
+        }
+    }
+}
+
+/// Whether one row may have failed the whole batch: Postgres's lock timeout, or a deadlock.
+pub(super) fn blames_one_row(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.is_some_and(|code| matches!(&*code, "55P03" | "40P01"))
 }
 
 #[derive(Debug)]
@@ -83,7 +167,7 @@ pub struct Fence<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Yes,
     No,
     Done,
@@ -104,7 +188,7 @@ impl Action {
 }
 
 impl Answer {
-    pub(super) fn from_letter(letter: u8) -> Option<Self> {
+    pub(crate) fn from_letter(letter: u8) -> Option<Self> {
         match letter {
             b'y' => Some(Self::Yes),
             b'n' => Some(Self::No),

@@ -1,19 +1,19 @@
-//! Postgres, by simple queries alone.
+//! Postgres, by simple queries, and by unnamed statements inside a transaction.
 //!
 //! They leave no state in the session, so any pooler will do. A named statement behind an older
-//! PgBouncer can silently resolve to another client's. The values written into them are numbers, hex
-//! and [`Key`](crate::Key)s, whose alphabet has no quote or backslash.
+//! PgBouncer can silently resolve to another client's. The values written into simple queries are
+//! numbers, hex and [`Key`](crate::Key)s, whose alphabet has no quote or backslash.
 
 use std::{sync::Weak, time::Duration};
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, PgConnection, Pool, Postgres, Row, Transaction,
-    postgres::PgConnectOptions, raw_sql,
+    AssertSqlSafe, ConnectOptions, PgConnection, Pool, Postgres, Row as _, Transaction,
+    postgres::PgConnectOptions, query, raw_sql,
 };
 
 use super::{
     SqlStore,
-    dialect::{Call, Dialect, Fence},
+    dialect::{Access, Argument, Call, Dialect, FORMAT, Fence, Flavour, Row, blames_one_row},
 };
 use crate::store::{StoreError, millis, url::checked};
 
@@ -32,8 +32,15 @@ pub type PostgresStore = SqlStore<Postgres>;
 /// Each statement must see what other replicas have just committed, whatever the server's default.
 const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
+/// Whatever the server's default. A setting that waits for more, such as a standby, is left alone.
+const DURABLY: &str = "DO $$ BEGIN IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF; END $$";
+
 impl Dialect for Postgres {
-    const SCHEMA: &str = include_str!("postgres.sql");
+    const FLAVOUR: Flavour = Flavour::Postgres;
+    const MIGRATIONS: [&str; FORMAT] =
+        [include_str!("schema/postgres-1.sql"), include_str!("schema/postgres-2.sql")];
+    const SCHEMA: &str =
+        concat!(include_str!("schema/postgres-1.sql"), include_str!("schema/postgres-2.sql"));
 
     fn parse(url: &str) -> Result<PgConnectOptions, StoreError> {
         let url = checked(url)?;
@@ -57,15 +64,19 @@ impl Dialect for Postgres {
         options.clone().disable_statement_logging().connect().await
     }
 
-    async fn set_up(connection: &mut PgConnection) -> sqlx::Result<i32> {
+    async fn begin_set_up(connection: &mut PgConnection) -> sqlx::Result<i32> {
         // Without the lock, replicas that start together collide even on IF NOT EXISTS.
         let tables = "BEGIN ISOLATION LEVEL READ COMMITTED;
             DO $$ BEGIN PERFORM pg_advisory_xact_lock(hashtext('tower_webhook')); END $$;
             SELECT FROM pg_class WHERE relname = 'tower_webhook_format' AND pg_table_is_visible(oid)";
         if raw_sql(tables).fetch_all(&mut *connection).await?.is_empty() {
-            raw_sql(Self::SCHEMA).execute(&mut *connection).await?;
+            return Ok(0);
         }
-        one_value(connection, "SELECT max(version) FROM tower_webhook_format; COMMIT".into()).await
+        one_value(connection, "SELECT max(version) FROM tower_webhook_format".into()).await
+    }
+
+    async fn execute(connection: &mut PgConnection, script: &'static str) -> sqlx::Result<()> {
+        raw_sql(script).execute(connection).await.map(drop)
     }
 
     async fn apply(connection: &mut PgConnection, calls: &[&Call]) -> sqlx::Result<String> {
@@ -85,22 +96,36 @@ impl Dialect for Postgres {
         one_value(connection, apply).await
     }
 
-    fn blames_one_row(error: &sqlx::Error) -> bool {
-        // A lock timeout or a deadlock.
-        error
-            .as_database_error()
-            .and_then(|error| error.code())
-            .is_some_and(|code| matches!(&*code, "55P03" | "40P01"))
-    }
-
-    async fn sweep(connection: &mut PgConnection, most: u32) -> sqlx::Result<u64> {
-        // Without the row locks, it could delete a claim that has just taken an expired row over.
-        let sweep = format!(
-            "{READ_COMMITTED}; DELETE FROM tower_webhook_events WHERE key = ANY (ARRAY(
-                SELECT key FROM tower_webhook_events WHERE expires_at <= now()
-                ORDER BY expires_at LIMIT {most} FOR UPDATE SKIP LOCKED))"
-        );
-        Ok(raw_sql(AssertSqlSafe(sweep)).execute(connection).await?.rows_affected())
+    async fn query(
+        connection: &mut PgConnection,
+        access: Access,
+        statements: &[&str],
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Box<dyn Row>>> {
+        // If this process freezes, its locks go.
+        let idle = "SET LOCAL idle_in_transaction_session_timeout = 5000";
+        let begin = match access {
+            Access::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {idle}"),
+            Access::Write => format!("BEGIN ISOLATION LEVEL READ COMMITTED; {idle}; {DURABLY}"),
+        };
+        raw_sql(AssertSqlSafe(begin)).execute(&mut *connection).await?;
+        let mut rows = Vec::new();
+        for statement in statements {
+            let unnamed = query(AssertSqlSafe(*statement)).persistent(false);
+            let bound = arguments.iter().fold(unnamed, |query, argument| match *argument {
+                Argument::Number(number) => query.bind(number),
+                Argument::Text(text) => query.bind(text),
+                Argument::Bytes(bytes) => query.bind(bytes),
+            });
+            match bound.fetch_all(&mut *connection).await {
+                Ok(more) => rows.extend(more.into_iter().map(|row| Box::new(row) as _)),
+                Err(error) if blames_one_row(&error) => {
+                    return Self::execute(connection, "ROLLBACK").await.and(Err(error));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Self::execute(connection, "COMMIT").await.map(|()| rows)
     }
 
     async fn begin(
@@ -131,11 +156,7 @@ impl Dialect for Postgres {
             ),
         };
         // The savepoint fails outside a transaction.
-        let fence = format!(
-            "SAVEPOINT tower_webhook; RELEASE tower_webhook;
-             DO $$ BEGIN IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF; END $$;
-             {write}"
-        );
+        let fence = format!("SAVEPOINT tower_webhook; RELEASE tower_webhook; {DURABLY}; {write}");
         Ok(raw_sql(AssertSqlSafe(fence)).execute(connection).await?.rows_affected() == 1)
     }
 }

@@ -1,17 +1,22 @@
 //! SQLite. A batch is one script, since each trip to the driver's thread costs more than a row.
 
-use std::{sync::Weak, time::Duration};
+use std::{
+    sync::Weak,
+    time::{Duration, SystemTime},
+};
 
 use sqlx::{
-    ConnectOptions, Pool, Sqlite, SqliteConnection, Transaction, query, query_scalar, raw_sql,
+    AssertSqlSafe, ConnectOptions, Pool, Sqlite, SqliteConnection, Transaction, query,
+    query_scalar, raw_sql,
     sqlite::{SqliteConnectOptions, SqliteSynchronous},
 };
 
 use super::{
     SqlStore,
-    dialect::{Action, Call, Dialect, Fence},
+    dialect::{Access, Action, Argument, Call, Dialect, FORMAT, Fence, Flavour, Row},
 };
 use crate::{
+    clock::since_epoch,
     pasted_text::unwrap,
     store::{StoreError, millis},
 };
@@ -71,7 +76,11 @@ const WRITE_AND_REMOVE: &str = concat!(
 );
 
 impl Dialect for Sqlite {
-    const SCHEMA: &str = include_str!("sqlite.sql");
+    const FLAVOUR: Flavour = Flavour::Sqlite;
+    const MIGRATIONS: [&str; FORMAT] =
+        [include_str!("schema/sqlite-1.sql"), include_str!("schema/sqlite-2.sql")];
+    const SCHEMA: &str =
+        concat!(include_str!("schema/sqlite-1.sql"), include_str!("schema/sqlite-2.sql"));
 
     fn parse(url: &str) -> Result<SqliteConnectOptions, StoreError> {
         let (url, _) = unwrap(url);
@@ -90,7 +99,7 @@ impl Dialect for Sqlite {
         options.pragma("cache_size", "-32768").disable_statement_logging().connect().await
     }
 
-    async fn set_up(connection: &mut SqliteConnection) -> sqlx::Result<i32> {
+    async fn begin_set_up(connection: &mut SqliteConnection) -> sqlx::Result<i32> {
         let mode: String = loop {
             match query_scalar("PRAGMA journal_mode = WAL").fetch_one(&mut *connection).await {
                 // SQLITE_BUSY: while processes race to change the mode, SQLite does not wait by itself.
@@ -110,12 +119,13 @@ impl Dialect for Sqlite {
         let tables =
             "BEGIN IMMEDIATE; SELECT 1 FROM sqlite_schema WHERE name = 'tower_webhook_format'";
         if raw_sql(tables).fetch_all(&mut *connection).await?.is_empty() {
-            raw_sql(Self::SCHEMA).execute(&mut *connection).await?;
+            return Ok(0);
         }
-        let versions = query_scalar("SELECT max(version) FROM tower_webhook_format; COMMIT")
-            .fetch_all(connection)
-            .await?;
-        versions.first().copied().ok_or(sqlx::Error::RowNotFound)
+        query_scalar("SELECT max(version) FROM tower_webhook_format").fetch_one(connection).await
+    }
+
+    async fn execute(connection: &mut SqliteConnection, script: &'static str) -> sqlx::Result<()> {
+        raw_sql(script).execute(connection).await.map(drop)
     }
 
     async fn apply(connection: &mut SqliteConnection, calls: &[&Call]) -> sqlx::Result<String> {
@@ -136,18 +146,23 @@ impl Dialect for Sqlite {
         Ok(letters)
     }
 
-    fn blames_one_row(_: &sqlx::Error) -> bool {
-        false
-    }
-
-    async fn sweep(connection: &mut SqliteConnection, most: u32) -> sqlx::Result<u64> {
-        let sweep = concat!(
-            "DELETE FROM tower_webhook_events WHERE key IN (
-                SELECT key FROM tower_webhook_events WHERE expires_at <= ",
-            now!(),
-            " LIMIT $1)"
-        );
-        Ok(query(sweep).bind(most).execute(connection).await?.rows_affected())
+    /// One more argument follows those given: the time, which must not move between statements.
+    async fn query(
+        connection: &mut SqliteConnection,
+        access: Access,
+        statements: &[&str],
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Box<dyn Row>>> {
+        let begin = if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        let script = query(AssertSqlSafe(format!("{begin}; {}; COMMIT", statements.join(";"))));
+        let bound = arguments.iter().fold(script, |query, argument| match *argument {
+            Argument::Number(number) => query.bind(number),
+            Argument::Text(text) => query.bind(text),
+            Argument::Bytes(bytes) => query.bind(bytes),
+        });
+        let now = millis(since_epoch(SystemTime::now())) as i64;
+        let rows = bound.bind(now).fetch_all(connection).await?;
+        Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
     }
 
     async fn begin(

@@ -1,0 +1,114 @@
+//! The stored head of a delivery: a line for each header, and for each thing that verifying found.
+//!
+//! A line is a name, a space and a value with its `%` and control bytes percent-encoded. The names
+//! of findings start with a colon, as no header's can.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+
+use crate::{
+    crypto::Origin,
+    scheme::{Plan, Role, url::original_uri},
+    verify::Verified,
+};
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// A header whose name holds one of these is taken for a credential.
+const CREDENTIALS: [&str; 9] =
+    ["auth", "cookie", "token", "secret", "password", "credential", "jwt", "key", "oidc"];
+
+pub(super) const ID: &str = ":id";
+pub(super) const TENANT: &str = ":tenant";
+const METHOD: &str = ":method";
+const TARGET: &str = ":target";
+const SECRET_INDEX: &str = ":secret-index";
+const SECRET_LABEL: &str = ":secret-label";
+const SIGNED_AT: &str = ":signed-at-ns";
+const OWN_HEADERS: [&str; 3] = [":id-header", ":type-header", ":action-header"];
+
+pub(super) fn write(parts: &Parts, verified: &Verified) -> Vec<u8> {
+    let mut head = String::with_capacity(1024);
+    let mut line = |name: &str, value: &[u8]| {
+        head.extend([name, " "].into_iter().chain(percent_encode(value, ESCAPED)).chain(["\n"]));
+    };
+    let uri = original_uri(parts);
+    let signed_at = verified.signed_at.map(|time| time.as_nanos().to_string());
+    let findings = [
+        (ID, verified.id().map(|id| first_characters(id, 1024))),
+        (TENANT, verified.tenant()),
+        (METHOD, Some(parts.method.as_str())),
+        (TARGET, uri.path_and_query().map(|target| target.as_str())),
+        (SECRET_INDEX, Some(&*verified.secret_index().to_string())),
+        (SECRET_LABEL, verified.secret_label()),
+        (SIGNED_AT, signed_at.as_deref()),
+    ];
+    let own_headers = OWN_HEADERS.into_iter().zip(verified.own_headers().map(Some));
+    for (name, value) in findings.into_iter().chain(own_headers) {
+        value.filter(|value| !value.is_empty()).inspect(|value| line(name, value.as_bytes()));
+    }
+    // HTTP/2 has the host in the URI, where it may follow a password.
+    if let Some(authority) = uri.authority().filter(|_| !parts.headers.contains_key(HOST)) {
+        line(HOST.as_str(), authority.as_str().rsplit('@').next().unwrap_or_default().as_bytes());
+    }
+    for (name, value) in &parts.headers {
+        if !is_credential(verified.plan(), name, value) {
+            line(name.as_str(), value.as_bytes());
+        }
+    }
+    head.into()
+}
+
+fn is_credential(plan: &Plan, name: &HeaderName, value: &HeaderValue) -> bool {
+    match plan.families().find_map(|family| family.role_of(name)) {
+        Some(role) => role == Role::Signature && plan.scheme.sends_token(),
+        None if name == "idempotency-key" => false,
+        None => value.is_sensitive() || CREDENTIALS.iter().any(|word| name.as_str().contains(word)),
+    }
+}
+
+pub(super) fn first_characters(text: &str, most: usize) -> &str {
+    text.char_indices().nth(most).map_or(text, |(end, _)| &text[..end])
+}
+
+pub(super) struct Head<'a>(Vec<(&'a [u8], Cow<'a, [u8]>)>);
+
+impl<'a> Head<'a> {
+    pub(super) fn read(head: &'a [u8]) -> Self {
+        let lines = head.split(|byte| *byte == b'\n').filter_map(|line| {
+            let (name, value) = line.split_at(memchr::memchr(b' ', line)?);
+            Some((name, percent_decode(&value[1..]).into()))
+        });
+        Self(lines.collect())
+    }
+
+    pub(super) fn get(&self, finding: &str) -> Option<&str> {
+        let (_, value) = self.0.iter().find(|(name, _)| *name == finding.as_bytes())?;
+        str::from_utf8(value).ok()
+    }
+
+    /// It fails only for a row that was altered.
+    pub(super) fn request(&self, body: Bytes) -> http::Result<Request<Bytes>> {
+        let start = Request::builder()
+            .method(self.get(METHOD).unwrap_or_default())
+            .uri(self.get(TARGET).unwrap_or("/"));
+        let headers = self.0.iter().filter(|(name, _)| !name.starts_with(b":"));
+        headers.fold(start, |request, (name, value)| request.header(*name, &**value)).body(body)
+    }
+
+    /// What verifying gave at the time. It is not done again, since times age and secrets rotate.
+    pub(super) fn verified(&self, plan: &Arc<Plan>, body: Bytes) -> Verified {
+        let origin = Origin {
+            plan: plan.clone(),
+            tenant: self.get(TENANT).map(Arc::from),
+            index: self.get(SECRET_INDEX).and_then(|index| index.parse().ok()).unwrap_or_default(),
+            label: self.get(SECRET_LABEL).map(String::from),
+        };
+        let signed_at = self.get(SIGNED_AT).and_then(|time| time.parse().ok());
+        let own_headers = OWN_HEADERS.map(|name| self.get(name).unwrap_or_default());
+        Verified::restore(Arc::new(origin), own_headers, signed_at.map(Duration::from_nanos), body)
+    }
+}

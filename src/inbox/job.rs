@@ -1,0 +1,178 @@
+//! One attempt by a worker: whether to run it, running it, and what follows.
+
+use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::Request;
+use tokio::time::Instant;
+
+use super::{
+    AttemptOutcome, DeadLetter, Workers,
+    exchange::{End, Next, Record, Taken},
+    head::Head,
+};
+use crate::{
+    deadline::within,
+    printable::printable,
+    store::sql::Answer,
+    ticket::{Recorder, Ticket},
+    verify::Verified,
+};
+
+/// The wait of an attempt that could not start, and so does not count.
+const DEFERRAL: Duration = Duration::from_secs(1);
+const LONGEST_ASKED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
+const LONGEST_ERROR: usize = 1024;
+
+pub(crate) type Handler =
+    dyn Fn(Delivery) -> BoxFuture<'static, Result<Handled, Failure>> + Send + Sync;
+
+pub(crate) struct Delivery {
+    pub(crate) request: Request<Bytes>,
+    pub(crate) verified: Verified,
+}
+
+pub(crate) enum Handled {
+    Yes,
+    NoHandler,
+}
+
+pub(crate) struct Failure {
+    pub(crate) error: String,
+    pub(crate) retry: Retry,
+}
+
+pub(crate) enum Retry {
+    OnSchedule,
+    After(Duration),
+    Never,
+}
+
+impl Failure {
+    pub(crate) fn new(error: impl Into<String>) -> Self {
+        Self { error: error.into(), retry: Retry::OnSchedule }
+    }
+
+    fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let owned = panic.downcast_ref::<String>().map(String::as_str);
+        let message = owned.or(panic.downcast_ref::<&str>().copied());
+        Self::new(format!("the handler panicked: {}", message.unwrap_or_default()))
+    }
+}
+
+impl Workers {
+    pub(super) async fn attempt(self: Arc<Self>, mut taken: Taken) -> End {
+        let (record, next) = self.decide(&mut taken).await;
+        End { taken, record, next }
+    }
+
+    async fn decide(&self, taken: &mut Taken) -> (Option<Record>, Next) {
+        let deferred = || (None, Next::RetryIn(jittered(DEFERRAL)));
+        match taken.claim {
+            Answer::Yes => {}
+            // It ran inline, or an attempt committed its transaction and then died.
+            Answer::Done => return (None, Next::Done),
+            Answer::No | Answer::Locked => return deferred(),
+        }
+        let body = match taken.body.take() {
+            Some(body) => body,
+            None => match self.queue.inbox.body(taken.seq).await {
+                Ok(body) => body,
+                Err(error) => {
+                    tracing::warn!(target: "tower_webhook", key = %taken.key, %error, "a body was not read");
+                    return deferred();
+                }
+            },
+        };
+        let head = Head::read(&taken.head);
+        let ticket = Ticket::for_worker(
+            taken.key.clone(),
+            taken.token,
+            self.queue.dedup.lease(),
+            taken.retention,
+            taken.number,
+        );
+        let mut verified = head.verified(&self.queue.plan, body.clone());
+        verified.ticket = Some(ticket.clone());
+
+        if taken.earlier_tries > self.retries.len() {
+            let error = match taken.follows_interruption {
+                true => {
+                    "its last attempt was interrupted, so it may be what stops the process".into()
+                }
+                false => std::mem::take(&mut taken.last_error),
+            };
+            let letter = DeadLetter { event: verified, attempts: taken.number - 1, error };
+            return (None, Next::Dead(Box::new(letter)));
+        }
+        // An event that kills the process takes its neighbours' attempts along, every time. So each
+        // of them gets its last one without the others.
+        let is_last_chance =
+            taken.follows_interruption && taken.earlier_tries == self.retries.len();
+        let Ok(_alone) = is_last_chance.then(|| self.last_chance.try_lock()).transpose() else {
+            return deferred();
+        };
+        let (started, deadline) = (Instant::now(), self.queue.dedup.deadline(taken.asked_at));
+        if deadline <= started {
+            return deferred();
+        }
+
+        let work = async {
+            let request = head.request(body).map_err(|error| Failure {
+                error: format!("the stored request cannot be read: {error}"),
+                retry: Retry::Never,
+            })?;
+            (self.handler)(Delivery { request, verified: verified.clone() }).await
+        };
+        let ended = within(|| deadline, pin!(AssertUnwindSafe(work).catch_unwind())).await;
+        let record = |outcome, error| Some(Record { outcome, took: started.elapsed(), error });
+        let recorder = ticket.decide(Recorder::Layer);
+        let (outcome, failure) = match (ended, recorder) {
+            (_, Recorder::Committed) | (Some(Ok(Ok(Handled::Yes))), Recorder::Layer) => {
+                return (record(AttemptOutcome::Succeeded, None), Next::Done);
+            }
+            (Some(Ok(Ok(Handled::NoHandler))), _) => {
+                return (record(AttemptOutcome::Unhandled, None), Next::Done);
+            }
+            (Some(Ok(Ok(Handled::Yes))), _) => (
+                AttemptOutcome::Failed,
+                Failure::new("the handler answered without committing its transaction"),
+            ),
+            (Some(Ok(Err(failure))), _) => (AttemptOutcome::Failed, failure),
+            (Some(Err(panic)), _) => (AttemptOutcome::Failed, Failure::of_panic(&*panic)),
+            (None, _) => (AttemptOutcome::TimedOut, Failure::new("the handler took too long")),
+        };
+
+        let error: String =
+            printable(&failure.error, LONGEST_ERROR).chars().take(LONGEST_ERROR).collect();
+        let delay = match (self.retries.get(taken.earlier_tries), failure.retry) {
+            (_, Retry::Never) => None,
+            (Some(_), Retry::After(delay)) => Some(delay.min(LONGEST_ASKED_DELAY)),
+            (Some(delay), Retry::OnSchedule) => Some(jittered(*delay)),
+            // Its commit may have landed. The next worker sees that, or else finds no attempts left.
+            (None, _) if recorder == Recorder::Transaction => Some(Duration::ZERO),
+            (None, _) => None,
+        };
+        // What the handler started may outlive its deadline, so nothing runs until the lease lapses.
+        let wait = if outcome == AttemptOutcome::TimedOut {
+            self.queue.dedup.lease().saturating_sub(taken.asked_at.elapsed())
+        } else {
+            Duration::ZERO
+        };
+        let next = match delay {
+            Some(delay) => Next::RetryIn(delay.max(wait)),
+            None => Next::Dead(Box::new(DeadLetter {
+                event: verified,
+                attempts: taken.number,
+                error: error.clone(),
+            })),
+        };
+        (record(outcome, Some(error)), next)
+    }
+}
+
+/// Up to a tenth longer, so that events that failed together do not come back together.
+fn jittered(delay: Duration) -> Duration {
+    delay.mul_f64(1.0 + fastrand::f64() / 10.0)
+}
