@@ -256,7 +256,7 @@ fn compare<DB: SqlDatabase>(
     let [near, sender, far] = ["near", "far", "far"].map(|name| Endpoint::new(name, store));
     let waits = [(&near, &near), (&sender, &far)].map(|(receiver, worker)| {
         let (mut receive, mut run) = (receiver.acknowledging(runtime), worker.draining(runtime));
-        Box::new(move |times| (0..times).map(|_| receive(1) + run(1)).sum()) as Contender<'_>
+        Box::new(move |times: usize| (0..times).map(|_| receive(1) + run(1)).sum()) as Contender<'_>
     });
     let [woken, polling] = race_for(3, Duration::ZERO, waits);
     report.add(

@@ -20,10 +20,7 @@ use super::{
     DeadLetter, Workers,
     exchange::{End, Next, exchange},
 };
-use crate::store::{
-    StoreError,
-    sql::{Access, Session},
-};
+use crate::store::StoreError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -40,7 +37,6 @@ pub(super) enum Until {
 
 pub(super) struct Dispatcher {
     workers: Arc<Workers>,
-    session: Arc<dyn Session>,
     wake: watch::Receiver<()>,
     /// Attempts, and calls of the hook, which leave nothing to record.
     running: JoinSet<Option<End>>,
@@ -50,10 +46,8 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub(super) fn new(workers: Workers) -> Self {
-        let inbox = &workers.queue.inbox;
         Self {
-            session: inbox.writer.clone().beside(Access::Write),
-            wake: inbox.wake.subscribe(),
+            wake: workers.queue.inbox.wake.subscribe(),
             workers: Arc::new(workers),
             running: JoinSet::new(),
             ends: Vec::new(),
@@ -105,9 +99,8 @@ impl Dispatcher {
             return Ok(());
         }
         let workers = &self.workers;
-        let exchanged = exchange(&*self.session, &workers.queue, &self.ends, most)
-            .await
-            .map_err(StoreError::new)?;
+        let exchanged =
+            exchange(&workers.queue, &self.ends, most).await.map_err(StoreError::new)?;
         for end in self.ends.drain(..) {
             end.log(workers.queue.dedup.endpoint());
             match end.next {

@@ -13,7 +13,7 @@ use crate::{
     key::Key,
     store::{
         Token, millis,
-        sql::{Access, Answer, Argument, Flavour, Row, Session},
+        sql::{Access, Answer, Argument, Flavour, Row},
     },
 };
 
@@ -66,14 +66,10 @@ pub(super) struct Exchanged {
 }
 
 /// It can be sent again with the same ends.
-pub(super) async fn exchange(
-    session: &dyn Session,
-    queue: &Queue,
-    ends: &[End],
-    most: usize,
-) -> sqlx::Result<Exchanged> {
+pub(super) async fn exchange(queue: &Queue, ends: &[End], most: usize) -> sqlx::Result<Exchanged> {
     let ends = serde_json::to_string(&Vec::from_iter(ends.iter().map(End::row)))
         .map_err(|error| sqlx::Error::Encode(error.into()))?;
+    let session = &queue.workers_session;
     let sql = match session.flavour() {
         Flavour::Postgres => {
             "SELECT * FROM tower_webhook_exchange_2($1::jsonb, $2, $3, $4, $5, $6)"

@@ -15,7 +15,7 @@ use crate::{
     scheme::Plan,
     store::{
         StoreError,
-        sql::{Access, Answer, Batcher},
+        sql::{Access, Answer, Batcher, Session},
     },
 };
 
@@ -24,6 +24,7 @@ pub(crate) struct Queue {
     pub(super) dedup: Dedup,
     pub(super) plan: Arc<Plan>,
     intake: Batcher<Arc<Intake>>,
+    pub(super) workers_session: Arc<dyn Session>,
     pub(super) stop: CancellationToken,
     /// The workers, and the writes on their way in.
     pub(super) tasks: TaskTracker,
@@ -40,10 +41,11 @@ impl Queue {
             wake: inbox.wake.clone(),
         };
         Arc::new(Self {
+            intake: Batcher::start(writer, runtime),
+            workers_session: inbox.writer.clone().beside(Access::Write),
             inbox: inbox.endpoint(dedup.endpoint()),
             dedup,
             plan,
-            intake: Batcher::start(writer, runtime),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             left_unrecorded: AtomicBool::new(false),

@@ -105,7 +105,7 @@ CREATE TABLE tower_webhook_inbox (
     token          text,                       -- the attempt that is running, or that made it dead
     attempts       bigint NOT NULL DEFAULT 0,
     replayed_after bigint NOT NULL DEFAULT 0   -- how many attempts came before the last replay
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02);  -- workers walk over what has not been vacuumed
 CREATE INDEX tower_webhook_inbox_due ON tower_webhook_inbox (endpoint, due_at) WHERE state IN ('pending', 'running');
 CREATE INDEX tower_webhook_inbox_expiry ON tower_webhook_inbox (due_at) WHERE state = 'done';
 CREATE INDEX tower_webhook_inbox_list ON tower_webhook_inbox (state, received_at, seq) INCLUDE (endpoint);
