@@ -55,6 +55,8 @@ mod crypto;
 
 mod verify;
 
+#[cfg(feature = "diagnosis")]
+mod diagnosis;
 mod sign;
 
 pub mod store;
@@ -66,6 +68,9 @@ mod tenants;
 mod layer;
 
 mod extract;
+
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[cfg(doc)]
 pub mod manual;
@@ -80,6 +85,8 @@ pub use sqlx;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use crate::dedup::{Transaction, TransactionError};
+#[cfg(feature = "diagnosis")]
+pub use crate::diagnosis::{Diagnoser, Diagnosis};
 pub use crate::{
     clock::Clock,
     dedup::{Dedup, DedupBuilder, EventId, Run, RunError, StoreOutage},
@@ -90,7 +97,7 @@ pub use crate::{
         Outcome, OutcomeKind, RequestBody, ResponseBody, ResponseFuture, Sign, SignLayer,
         Unhandled, Webhook, WebhookBuilder, WebhookLayer,
     },
-    refusal::{Hint, Refusal, RefusalKind},
+    refusal::{Hint, Refusal, RefusalKind, UrlDifference},
     secret::Secret,
     sign::{SignError, Signer},
     tenants::{Tenant, Tenants},

@@ -173,15 +173,16 @@ impl Signer {
         if !headers.contains_key(own_name) {
             let given = |name: &Option<HeaderName>| headers.get(name.as_ref()?).cloned();
             let id = self.plan.families().find_map(|family| given(&family.id));
-            headers.insert(
-                own_name,
-                id.unwrap_or_else(|| header_value(format!("msg_{}", Uuid::new_v4().simple()))),
-            );
+            headers.insert(own_name, id.unwrap_or_else(|| header_value(random_id())));
         }
     }
 }
 
-fn write_time(now: Duration, format: TimeFormat) -> String {
+pub(crate) fn random_id() -> String {
+    format!("msg_{}", Uuid::new_v4().simple())
+}
+
+pub(crate) fn write_time(now: Duration, format: TimeFormat) -> String {
     match format {
         TimeFormat::Seconds => now.as_secs().to_string(),
         TimeFormat::Milliseconds => now.as_millis().to_string(),

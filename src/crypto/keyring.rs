@@ -1,6 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
-use super::pasted::{self, KeyBytes, Unusable};
+use super::{
+    api_key,
+    pasted::{self, KeyBytes, Unusable},
+};
 use crate::{
     clock::since_epoch,
     error::{ConfigError, ConfigErrorKind},
@@ -15,6 +18,7 @@ pub(crate) struct Entry<K> {
     pub(crate) key: K,
     pub(crate) algorithm: Algorithm,
     pub(crate) origin: Arc<Origin>,
+    pub(crate) resembles_api_key: bool,
     expires_at: Option<Duration>,
 }
 
@@ -50,6 +54,7 @@ impl<K: for<'a> TryFrom<&'a KeyBytes, Error = Unusable>> Keyring<K> {
                     key: K::try_from(&bytes).map_err(unusable)?,
                     algorithm: bytes.algorithm,
                     origin: origin.clone(),
+                    resembles_api_key: str::from_utf8(&bytes.bytes).is_ok_and(api_key::resembles),
                     expires_at: expires_at.map(since_epoch),
                 });
             }

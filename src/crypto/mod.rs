@@ -1,5 +1,6 @@
 //! From secrets to keys, and from keys to signatures. The arithmetic is the libraries'.
 
+mod api_key;
 #[cfg(feature = "ecdsa")]
 mod ecdsa;
 #[cfg(feature = "ed25519")]
@@ -12,5 +13,7 @@ mod token;
 
 pub(crate) use keyring::{Entry, Keyring, Origin};
 pub(crate) use keys::{SigningKey, VerifyingKey};
+#[cfg(feature = "diagnosis")]
+pub(crate) use pasted::{SHARED_PREFIX, base64};
 pub(crate) use signature::{Offered, Signature};
 pub(crate) use token::TokenDigest;

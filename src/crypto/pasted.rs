@@ -8,6 +8,7 @@ use base64::{
 };
 use zeroize::Zeroizing;
 
+use super::api_key;
 use crate::{
     pasted_text::unwrap,
     scheme::{Algorithm, KeyFormat, Scheme},
@@ -18,7 +19,7 @@ use crate::{
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, PAD_INDIFFERENT.with_decode_allow_trailing_bits(true));
 
-const SHARED_PREFIX: &str = "whsec_";
+pub(crate) const SHARED_PREFIX: &str = "whsec_";
 
 pub(crate) struct KeyBytes {
     pub(super) algorithm: Algorithm,
@@ -40,6 +41,7 @@ pub(crate) enum Unusable {
     Unprintable,
     Quoted,
     NotBase64,
+    ApiKey,
     NotHex,
     TextAsBytes,
     NotAHeaderValue,
@@ -129,13 +131,14 @@ fn not_empty(bytes: Zeroizing<Vec<u8>>) -> Result<Zeroizing<Vec<u8>>, Unusable> 
     }
 }
 
-fn base64(text: &str) -> Result<Zeroizing<Vec<u8>>, Unusable> {
+pub(crate) fn base64(text: &str) -> Result<Zeroizing<Vec<u8>>, Unusable> {
     if text.contains(char::is_control) {
         return Err(Unusable::Unprintable);
     }
     let mut bytes = Zeroizing::new(Vec::new());
     // The decoder's own error quotes a byte of the secret.
-    BASE64.decode_vec(text, &mut bytes).map_err(|_| Unusable::NotBase64)?;
+    let fault = if api_key::resembles(text) { Unusable::ApiKey } else { Unusable::NotBase64 };
+    BASE64.decode_vec(text, &mut bytes).map_err(|_| fault)?;
     not_empty(bytes)
 }
 
@@ -154,6 +157,9 @@ impl fmt::Display for Unusable {
             Self::NotBase64 => f.write_str(
                 "is not base64, which this scheme expects after the prefix; check that it is the \
                  whole signing secret, or use Secret::from_bytes if the text itself is the key",
+            ),
+            Self::ApiKey => f.write_str(
+                "is not base64, and looks like an API key; use the endpoint's signing secret",
             ),
             Self::TextAsBytes => f.write_str("is the text of an Ed25519 key; give it to Secret::new"),
             Self::NotHex => f.write_str("is not hexadecimal; check that it is the public key"),

@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 use super::Part;
 use crate::payload;
 
+pub(crate) const FORM: &str = "application/x-www-form-urlencoded";
+
 /// Sorting is the one step that costs more than its bytes. Twilio sends a few dozen fields.
 const MOST_FORM_FIELDS: usize = 10_000;
 
@@ -77,7 +79,5 @@ pub(crate) fn is_labelled_form(headers: &HeaderMap) -> bool {
     let media_type = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().split(|byte| *byte == b';').next());
-    media_type.is_some_and(|name| {
-        name.trim_ascii().eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
-    })
+    media_type.is_some_and(|name| name.trim_ascii().eq_ignore_ascii_case(FORM.as_bytes()))
 }

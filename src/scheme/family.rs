@@ -68,6 +68,10 @@ impl Family {
         })
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.roles.iter().map(|(name, _)| name)
+    }
+
     /// What a request's header is to this family. Most are ruled out without a comparison.
     #[inline]
     pub(crate) fn role_of(&self, name: &HeaderName) -> Option<Role> {

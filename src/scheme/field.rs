@@ -85,6 +85,12 @@ impl Field {
         (counts && self.excluded.as_deref() != Some(&value)).then_some(value)
     }
 
+    /// Whether any value counts.
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_unconditional(&self) -> bool {
+        self.required.is_none() && self.excluded.is_none()
+    }
+
     pub(crate) fn is_in(&self, body: &[u8]) -> bool {
         // Searching for a word is many times quicker than walking the JSON to find it absent.
         let word = self.required.as_ref().filter(|word| {

@@ -14,10 +14,13 @@ mod id_bounds;
 mod pieces;
 mod plan;
 mod presets;
+mod recognise;
 #[cfg(test)]
 mod table;
 pub(crate) mod url;
 
+#[cfg(any(feature = "diagnosis", feature = "testing"))]
+pub(crate) use self::content::FORM;
 pub(crate) use self::{
     content::{Content, is_labelled_form, sorted_form},
     definition::ReplyMatters,
@@ -27,6 +30,7 @@ pub(crate) use self::{
     id_bounds::IdBounds,
     pieces::SignatureFormat,
     plan::Plan,
+    recognise::senders_of,
 };
 pub use self::{
     definition::Scheme,

@@ -1,14 +1,14 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{header::CONTENT_ENCODING, request::Parts};
+use http::request::Parts;
 
 use super::{Head, Verified, time};
 use crate::{
     clock::SharedClock,
     crypto::{Entry, Keyring, TokenDigest, VerifyingKey},
     error::ConfigError,
-    refusal::{Hint, Refusal, RefusalKind},
+    refusal::Refusal,
     scheme::{Content, Place, Plan, Scheme, sorted_form, url::original_uri},
     secret::Secret,
 };
@@ -78,7 +78,7 @@ impl Engine {
             None => self.matching(head, &content, keys),
             Some(_) => self.matching_any_url(head, content, keys),
         };
-        let Some(entry) = matched else { return Err(self.mismatch(head, keys)) };
+        let Some(entry) = matched else { return Err(self.mismatch(head, &body, keys)) };
         let signed_at = match &scheme.timestamp {
             Some((place @ Place::Json(_), format)) => {
                 let text = place.read(None, "", &body).unwrap_or_default();
@@ -124,22 +124,5 @@ impl Engine {
             let content = Content { url: &url, sorted_form, ..content };
             self.matching(head, &content, keys).filter(|_| !content.could_have_moved())
         })
-    }
-
-    #[cold]
-    fn mismatch(&self, head: &Head<'_>, keys: &Keys) -> Refusal {
-        let encoding = head.parts.headers.get(CONTENT_ENCODING);
-        let hint = if !keys.entries().iter().any(|entry| entry.is_live(|| self.now())) {
-            Some(Hint::SecretsExpired)
-        } else if !keys.entries().iter().any(|entry| head.has(entry.algorithm)) {
-            Some(Hint::OtherAlgorithm)
-        } else if !self.plan.scheme.sends_token()
-            && encoding.is_some_and(|encoding| encoding != "identity")
-        {
-            Some(Hint::Compressed)
-        } else {
-            None
-        };
-        Refusal::new(RefusalKind::SignatureMismatch).with_hint(hint)
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     headers::{Found, malformed, missing, without_repeats},
-    time,
+    hints, time,
 };
 use crate::{
     crypto::Offered,
@@ -77,7 +77,7 @@ impl<'a> Head<'a> {
                 Err(_) => {}
             }
         }
-        Err(refusal)
+        Err(hints::for_head(plan, &self.parts.headers, refusal))
     }
 
     fn fill(&mut self, plan: &Plan, family: &Family, now: Duration) -> Result<(), Refusal> {

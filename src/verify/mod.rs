@@ -4,6 +4,7 @@ mod engine;
 mod handshake;
 mod head;
 mod headers;
+mod hints;
 mod time;
 mod verified;
 

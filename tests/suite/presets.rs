@@ -81,11 +81,11 @@ fn cases() -> Vec<Case> {
 
 impl Case {
     fn delivery(&self) -> Delivery {
-        let unsigned = self
-            .headers
-            .iter()
-            .fold(Delivery::new(self.body), |delivery, (name, value)| delivery.set(name, value));
-        unsigned.to("/hook?n=1").signed_for(self.name)
+        let delivery = kit(preset(self.name)).to("/hook?n=1").body(self.body);
+        let headers = self.headers.iter();
+        let delivery =
+            headers.fold(delivery, |delivery, (name, value)| delivery.header(*name, *value));
+        delivery.signed().unwrap().into()
     }
 }
 

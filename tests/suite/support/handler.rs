@@ -9,30 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http::StatusCode;
-use tokio::sync::watch;
-use tower_webhook::{Verified, WebhookLayer};
-
-/// Holds tasks at a point until the test lets them on.
-#[derive(Clone, Default)]
-pub(crate) struct Gate {
-    arrivals: watch::Sender<usize>,
-    open: watch::Sender<bool>,
-}
-
-impl Gate {
-    pub(crate) async fn pass(&self) {
-        self.arrivals.send_modify(|count| *count += 1);
-        self.open.subscribe().wait_for(|open| *open).await.unwrap();
-    }
-
-    pub(crate) async fn reached(&self) {
-        self.arrivals.subscribe().wait_for(|count| *count > 0).await.unwrap();
-    }
-
-    pub(crate) fn open(&self) {
-        self.open.send_replace(true);
-    }
-}
+use tower_webhook::{Verified, WebhookLayer, testing::Gate};
 
 pub(crate) enum Step {
     Answer(u16),

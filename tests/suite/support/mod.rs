@@ -1,13 +1,11 @@
-//! What the tests share: a clock, signed requests, a handler to step through, servers and stores.
+//! What the tests share: requests to take apart, a handler to step through, and servers.
 
 mod handler;
 mod net;
 mod presets;
-mod store;
 
 use std::{
     fmt::Debug,
-    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
@@ -16,14 +14,17 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tower::{Service, ServiceExt};
+pub(crate) use tower_webhook::testing::{Call, FakeClock, Fault, FaultyStore, Gate, ORIGIN};
 use tower_webhook::{
-    Clock, Outcome, OutcomeKind, Refusal, Secret, Signer, Verified, Verifier, WebhookBuilder,
+    Outcome, OutcomeKind, Refusal, RequestBody, Secret, Signer, Verified, Verifier, WebhookBuilder,
     WebhookLayer,
     scheme::{self, Scheme},
+    testing,
 };
 
-pub(crate) use self::{handler::*, net::*, presets::*, store::*};
+pub(crate) use self::{handler::*, net::*, presets::*};
 
+/// The test kit's shared secret.
 pub(crate) const SECRET: &str = "whsec_dGhlIGN1cnJlbnQgc2VjcmV0IG9mIHRoZXNlIHRlc3RzIQ==";
 pub(crate) const OTHER_SECRET: &str = "whsec_YW5vdGhlciBzZWNyZXQsIG9mIDMwIGJ5dGVzLi4u";
 pub(crate) const NOW: u64 = 1_798_761_600;
@@ -36,25 +37,6 @@ pub(crate) const fn secs(seconds: u64) -> Duration {
 
 pub(crate) fn time(unix: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + secs(unix)
-}
-
-#[derive(Clone)]
-pub(crate) struct FakeClock(Arc<Mutex<SystemTime>>);
-
-impl FakeClock {
-    pub(crate) fn at(unix: u64) -> Self {
-        Self(Arc::new(Mutex::new(time(unix))))
-    }
-
-    pub(crate) fn advance(&self, by: Duration) {
-        *self.0.lock().unwrap() += by;
-    }
-}
-
-impl Clock for FakeClock {
-    fn now(&self) -> SystemTime {
-        *self.0.lock().unwrap()
-    }
 }
 
 /// A layer under [`SECRET`], with its clock stopped at [`NOW`].
@@ -74,13 +56,24 @@ pub(crate) fn signer(scheme: Scheme, secret: impl Into<Secret>, at: u64) -> Sign
     Signer::with_clock(scheme, [secret], FakeClock::at(at)).unwrap()
 }
 
-/// A delivery to `/hook`.
+/// A request to `/hook` that can be changed after it is signed, or malformed on purpose.
 #[derive(Clone)]
 pub(crate) struct Delivery(pub(crate) Request<Bytes>);
 
 /// A genuine Standard Webhooks delivery, signed at [`NOW`].
 pub(crate) fn delivery(id: &str) -> Delivery {
-    Delivery::new("{}").id(id).signed()
+    kit(scheme::standard()).id(id).body("{}").signed().unwrap().into()
+}
+
+/// The test kit's delivery, to `/hook` at [`NOW`].
+pub(crate) fn kit(scheme: Scheme) -> testing::Delivery {
+    testing::Delivery::new(scheme).to("/hook").clock(FakeClock::at(NOW))
+}
+
+impl From<Request<RequestBody>> for Delivery {
+    fn from(request: Request<RequestBody>) -> Self {
+        Self(request.map(RequestBody::into_bytes))
+    }
 }
 
 impl Delivery {

@@ -1,6 +1,10 @@
+mod hint;
+
 use std::{error::Error, fmt, time::Duration};
 
 use http::HeaderName;
+
+pub use self::hint::{Hint, UrlDifference};
 
 /// Why a request was not accepted.
 ///
@@ -48,30 +52,6 @@ pub enum RefusalKind {
     BodyBroken,
 }
 
-/// A likely cause of a [`Refusal`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Hint {
-    /// The time is in milliseconds, and the scheme counts seconds.
-    Milliseconds,
-    /// The time is in seconds, and the scheme counts milliseconds.
-    Seconds,
-    /// The time has a fraction.
-    FractionalTime,
-    /// The request has a `Content-Encoding`.
-    Compressed,
-    /// The id holds a time or a delimiter, as if signed content had been moved into it.
-    ShiftedId,
-    /// A header or field came twice, with different values.
-    ConflictingValues,
-    /// The header holds more signatures than any sender sends.
-    TooManySignatures,
-    /// Every secret is past its expiry.
-    SecretsExpired,
-    /// The signatures are of an algorithm that none of the secrets serves.
-    OtherAlgorithm,
-}
-
 impl Refusal {
     /// The check that failed.
     pub fn kind(&self) -> RefusalKind {
@@ -88,7 +68,7 @@ impl Refusal {
         self.skew
     }
 
-    /// A likely cause.
+    /// A likely cause that cost nothing to find. A `Diagnoser` looks further.
     pub fn hint(&self) -> Option<Hint> {
         self.hint
     }
@@ -130,27 +110,6 @@ impl RefusalKind {
             Self::BodyTimedOut => "the body did not arrive in time",
             Self::BodyBroken => "the body broke off",
         }
-    }
-}
-
-impl fmt::Display for Hint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Milliseconds => "the time is in milliseconds, and this scheme counts seconds",
-            Self::Seconds => "the time is in seconds, and this scheme counts milliseconds",
-            Self::FractionalTime => "the time has a fraction, and must be a whole number",
-            Self::Compressed => {
-                "the request has a Content-Encoding; if it was signed before compression, \
-                 decompress it in front of this layer"
-            }
-            Self::ShiftedId => {
-                "the id holds a time or a delimiter, so it could be a captured delivery split anew"
-            }
-            Self::ConflictingValues => "it came more than once, with different values",
-            Self::TooManySignatures => "it holds too many signatures",
-            Self::SecretsExpired => "every configured secret has expired",
-            Self::OtherAlgorithm => "it is signed with another kind of key than those configured",
-        })
     }
 }
 

@@ -1,0 +1,48 @@
+//! The keys that a sender may have made of a secret.
+
+use crate::{
+    crypto::{SHARED_PREFIX, base64},
+    pasted_text::unwrap,
+    refusal::Hint,
+    scheme::{Algorithm, KeyFormat, Scheme},
+    secret::{Material, Secret},
+};
+
+/// The scheme's own reading may be among them. It has failed already, so it explains nothing.
+pub(super) fn readings(secret: &Secret, scheme: &Scheme) -> Vec<(Hint, Secret)> {
+    let mut readings = Vec::new();
+    if secret.expires_at.is_some() {
+        readings.push((Hint::ExpiredSecret, Secret { expires_at: None, ..secret.clone() }));
+    }
+    let (given, is_decoded) = match &secret.material {
+        Material::Pasted(text) => (text.as_str(), scheme.key_format != KeyFormat::Text),
+        Material::Exact(bytes) => (str::from_utf8(bytes).unwrap_or_default(), false),
+    };
+    let (text, _) = unwrap(given);
+    let is_public_key = text.starts_with("whpk_")
+        || matches!(scheme.signatures[0].algorithm, Algorithm::Ed25519 | Algorithm::EcdsaP256);
+    if text.is_empty() || is_public_key {
+        return readings;
+    }
+
+    let unprefixed = text.strip_prefix(SHARED_PREFIX).unwrap_or(text);
+    let (as_text, other_prefix) = if is_decoded {
+        (Hint::SecretAsText, Hint::SecretAsText)
+    } else {
+        (Hint::SecretNewline, Hint::SecretPrefix)
+    };
+    let texts = [
+        (as_text, [text, ""]),
+        (other_prefix, [unprefixed, ""]),
+        (other_prefix, [SHARED_PREFIX, unprefixed]),
+        (Hint::SecretNewline, [text, "\n"]),
+        (Hint::SecretNewline, [text, "\r\n"]),
+    ];
+    readings.extend(texts.map(|(hint, pieces)| (hint, Secret::from_bytes(pieces.concat()))));
+    let decoded =
+        [base64(unprefixed).ok().map(|key| key.to_vec()), const_hex::decode(unprefixed).ok()];
+    readings.extend(
+        decoded.into_iter().flatten().map(|key| (Hint::SecretDecoded, Secret::from_bytes(key))),
+    );
+    readings
+}

@@ -1,0 +1,52 @@
+//! Tells from a request's header names which preset sent it.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use foldhash::fast::RandomState;
+use http::{HeaderMap, HeaderName};
+
+use super::{Plan, all};
+
+/// The presets that put their signature in one header.
+#[derive(Default)]
+struct Sharers {
+    names: Vec<&'static str>,
+    /// Their other headers, each with the place in `names` of the one preset that has it.
+    telltales: Vec<(&'static HeaderName, usize)>,
+}
+
+static PRESETS: LazyLock<Vec<Plan>> = LazyLock::new(|| all().flat_map(Plan::new).collect());
+
+static BY_SIGNATURE: LazyLock<HashMap<&HeaderName, Sharers, RandomState>> = LazyLock::new(|| {
+    let signatures = PRESETS.iter().flat_map(Plan::families).map(|family| &family.signature);
+    signatures.map(|signature| (signature, Sharers::of(signature))).collect()
+});
+
+impl Sharers {
+    fn of(signature: &HeaderName) -> Self {
+        let mut plans =
+            Vec::from_iter(PRESETS.iter().filter(|plan| plan.family.signature == signature));
+        if plans.is_empty() {
+            let also_has = |plan: &&Plan| plan.families().any(|other| other.signature == signature);
+            plans.extend(PRESETS.iter().filter(also_has));
+        }
+        let mut sharers = Self::default();
+        for (place, plan) in plans.iter().enumerate() {
+            sharers.names.push(plan.scheme.name());
+            let is_unique = |name: &&_| {
+                plans.iter().filter(|any| any.family.role_of(name).is_some()).count() == 1
+            };
+            sharers
+                .telltales
+                .extend(plan.family.names().filter(is_unique).map(|name| (name, place)));
+        }
+        sharers
+    }
+}
+
+/// The names of the presets that write these headers: one, unless several write the same.
+pub(crate) fn senders_of(headers: &HeaderMap) -> Option<&'static [&'static str]> {
+    let Sharers { names, telltales } = headers.keys().find_map(|name| BY_SIGNATURE.get(name))?;
+    let telltale = telltales.iter().find(|(name, _)| headers.contains_key(*name));
+    Some(telltale.map_or(names, |&(_, place)| &names[place..=place]))
+}
