@@ -103,6 +103,12 @@ impl Scheme {
         &self.name
     }
 
+    /// Whether the signature covers the URL, so that a receiver needs a
+    /// [`public_origin`](Self::public_origin).
+    pub fn signs_url(&self) -> bool {
+        self.url_form().is_some()
+    }
+
     /// Accepts signatures that follow `prefix`, which may be empty.
     ///
     /// The header may list several, apart by spaces, commas or semicolons. Entries with another

@@ -1,0 +1,32 @@
+mod listen;
+mod secret;
+mod send;
+mod verify;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Print a new whsec_ secret
+    Secret(secret::Arguments),
+    /// Check one captured request, and tell why it is refused
+    Verify(verify::Arguments),
+    /// Sign a delivery and send it, as the sender would
+    Send(send::Arguments),
+    /// Receive deliveries, and print them or pass them on to another service
+    Listen(listen::Arguments),
+}
+
+impl Command {
+    /// An error is a wrong call, or a set-up that cannot work.
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Secret(arguments) => secret::run(arguments),
+            Self::Verify(arguments) => verify::run(arguments),
+            Self::Send(arguments) => send::run(arguments).await,
+            Self::Listen(arguments) => listen::run(arguments).await,
+        }
+    }
+}

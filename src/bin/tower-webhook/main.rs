@@ -1,0 +1,63 @@
+//! The `tower-webhook` command. It reads arguments and prints; the logic is the library's.
+
+// A module imports only from the groups above it.
+#[path = "../../lock.rs"]
+mod lock;
+#[path = "../../pasted_text.rs"]
+mod pasted_text;
+#[path = "../../printable.rs"]
+mod printable;
+
+mod input;
+mod output;
+mod url;
+
+mod client;
+mod sender;
+mod server;
+mod store;
+
+mod forward;
+mod report;
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::{
+    Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
+
+use crate::commands::Command;
+
+/// Verify, send and receive webhooks.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exits 0 on success, 1 on a refusal or a failed delivery, and 2 on a wrong call."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments =
+        Arguments::try_parse().unwrap_or_else(|error| without_stray_value(error).exit());
+    arguments.command.run().await.unwrap_or_else(|error| {
+        output::note(output::causes(&error));
+        ExitCode::from(2)
+    })
+}
+
+/// In `--secret old new`, the argument that clap would quote is a secret.
+fn without_stray_value(mut error: clap::Error) -> clap::Error {
+    let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    if error.kind() == ErrorKind::UnknownArgument && !stray.starts_with('-') {
+        error
+            .insert(ContextKind::InvalidArg, ContextValue::String("<a value with no flag>".into()));
+    }
+    error
+}

@@ -1,0 +1,45 @@
+//! Everything that the commands print. No control character gets through.
+//!
+//! A closed pipe is ignored: the exit code must still tell the verdict.
+
+use std::{
+    fmt::{Display, Write as _},
+    io::{Write, stderr, stdout},
+};
+
+use serde_json::Value;
+
+use crate::printable::printable;
+
+pub(crate) fn line(text: impl Display) {
+    let _ = writeln!(stdout(), "{}", escaped(text));
+}
+
+/// A line for the person, apart from what a script reads.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(stderr(), "tower-webhook: {}", escaped(text));
+}
+
+/// One object on one line, in ASCII, since JSON itself lets DEL and the C1 controls stay raw.
+pub(crate) fn json(object: &Value) {
+    let mut text = String::new();
+    for unit in object.to_string().encode_utf16() {
+        let _ = match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') => text.write_char(byte.into()),
+            _ => write!(text, "\\u{unit:04x}"),
+        };
+    }
+    let _ = writeln!(stdout(), "{text}");
+}
+
+pub(crate) fn escaped(text: impl Display) -> String {
+    printable(&text.to_string(), usize::MAX)
+}
+
+/// An error and its causes, without those that an outer message has quoted already.
+pub(crate) fn causes(error: &anyhow::Error) -> String {
+    let causes = error.chain().skip(1).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}

@@ -1,0 +1,10 @@
+//! The `tower-webhook` command, run as a real process against servers on loopback.
+
+mod interop;
+mod listen;
+mod secrets;
+mod send;
+#[path = "../servers/mod.rs"]
+mod servers;
+mod support;
+mod verify;

@@ -1,0 +1,100 @@
+//! Runs the command, and stands in for what it talks to.
+
+mod listener;
+mod target;
+
+use std::{
+    io::{Seek, Write},
+    process::Command,
+};
+
+use http::Request;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use tower_webhook::RequestBody;
+
+pub(crate) use self::{listener::*, target::*};
+
+pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgY29tbWFuZCdzIHRlc3Rz";
+
+/// The command with these arguments, which spaces part, and [`SECRET`] in its environment.
+pub(crate) fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tower-webhook"));
+    command.args(arguments.split_whitespace()).env("WEBHOOK_SECRET", SECRET);
+    command.env_remove("WEBHOOK_STORE");
+    command
+}
+
+pub(crate) fn file(bytes: impl AsRef<[u8]>) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes.as_ref()).unwrap();
+    file.rewind().unwrap();
+    file
+}
+
+pub(crate) trait Runs {
+    fn run(&mut self) -> Ran;
+    fn input(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self;
+    /// Gives `verify` this request's headers and body.
+    fn request(&mut self, request: &Request<RequestBody>) -> &mut Self;
+}
+
+impl Runs for Command {
+    fn run(&mut self) -> Ran {
+        let output = self.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran::new(output.status.code(), text(output.stdout), text(output.stderr))
+    }
+
+    fn input(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.stdin(file(bytes).into_file())
+    }
+
+    fn request(&mut self, request: &Request<RequestBody>) -> &mut Self {
+        for (name, value) in request.headers() {
+            self.arg("-H").arg(format!("{name}: {}", str::from_utf8(value.as_bytes()).unwrap()));
+        }
+        self.args(["--body", "-"]).input(request.body().clone().into_bytes())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    /// Holds every run of every test to what the output must never have.
+    fn new(code: Option<i32>, stdout: String, stderr: String) -> Self {
+        for text in [&stdout, &stderr] {
+            let is_raw = |character: char| character.is_control() && character != '\n';
+            assert!(!text.contains(is_raw) && !text.contains('\u{202e}'), "{text:?}");
+            assert!(!text.contains(&SECRET[8..24]) && !text.contains("hunter2"), "{text}");
+        }
+        Self { code, stdout, stderr }
+    }
+
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in {self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn is_wrong_call(self, cause: &str) {
+        assert!(self.stderr.contains(cause) && self.stdout.is_empty(), "no {cause:?} in {self:?}");
+        self.exits(2);
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
