@@ -21,5 +21,16 @@ pub mod tenants {}
 #[doc = include_str!("../docs/events.md")]
 pub mod events {}
 
+#[cfg(feature = "testing")]
+#[doc = include_str!("../docs/testing.md")]
+pub mod testing {}
+
+#[cfg(feature = "diagnosis")]
+#[doc = include_str!("../docs/troubleshooting.md")]
+pub mod troubleshooting {}
+
+#[doc = include_str!("../docs/command.md")]
+pub mod command {}
+
 #[doc = include_str!("../docs/performance.md")]
 pub mod performance {}

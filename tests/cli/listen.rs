@@ -226,6 +226,6 @@ fn a_set_up_that_cannot_work_exits_2_without_its_password() {
     ];
     for (arguments, cause) in calls {
         let listen = format!("listen --addr {} --scheme {arguments}", taken.address);
-        command(&listen).run().is_wrong_call(cause);
+        command(&listen).run().wrong_call(cause);
     }
 }

@@ -26,7 +26,7 @@ fn a_new_key_pair_fits_together() {
     let pair = command("secret --key-pair").run().exits(0).stdout;
     let (private, public) = pair.split_once('\n').unwrap();
     verify_with_file("standard", private, public).exits(0);
-    verify_with_file("standard", private, private).is_wrong_call("needs the public one");
+    verify_with_file("standard", private, private).wrong_call("needs the public one");
 }
 
 #[test]
@@ -57,10 +57,10 @@ fn any_other_secret_file_is_refused_with_its_cause() {
         (format!("\"{SECRET}\"\n").into(), "quotation marks"),
     ];
     for (saved, cause) in files {
-        verify_with_file("stripe", SECRET, saved).is_wrong_call(cause);
+        verify_with_file("stripe", SECRET, saved).wrong_call(cause);
     }
     let misplaced = format!("verify --scheme stripe --body - --secret-file {SECRET}");
-    command(&misplaced).run().is_wrong_call("secret file 1");
+    command(&misplaced).run().wrong_call("secret file 1");
 }
 
 #[test]
@@ -73,8 +73,8 @@ fn flags_add_up_and_replace_the_environment() {
         .request(&request)
         .run()
         .says("secret: 2");
-    verify("--body -").env_remove("WEBHOOK_SECRET").run().is_wrong_call("no secret");
-    verify("--body -").env("WEBHOOK_SECRET", "").run().is_wrong_call("is empty");
+    verify("--body -").env_remove("WEBHOOK_SECRET").run().wrong_call("no secret");
+    verify("--body -").env("WEBHOOK_SECRET", "").run().wrong_call("is empty");
 }
 
 #[test]

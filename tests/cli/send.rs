@@ -83,6 +83,14 @@ fn a_redirect_is_a_failure_and_is_not_followed() {
 }
 
 #[test]
+fn a_token_that_the_receiver_quotes_is_not_printed() {
+    let target = Target::answering(&[401]);
+    // The target's answer has this word.
+    let ran = command(&format!("send --scheme gitlab --secret target {}", target.url)).run();
+    assert!(!ran.exits(1).says("from the").stdout.contains("target"));
+}
+
+#[test]
 fn silence_and_a_closed_port_are_retried_and_then_given_up() {
     let silent = Target::gated(&[]);
     let send =
@@ -150,7 +158,7 @@ fn a_wrong_call_sends_nothing() {
     ];
     for (arguments, cause) in calls {
         let mut send = command(&format!("send {} --scheme {arguments}", target.url));
-        send.input(r#"{"id":"evt_1"}"#).run().is_wrong_call(cause);
+        send.input(r#"{"id":"evt_1"}"#).run().wrong_call(cause);
     }
     let urls = [
         (target.url.replace("http://", ""), "must look like"),
@@ -159,7 +167,7 @@ fn a_wrong_call_sends_nothing() {
         (target.url.replace("/target", "00000"), "port"),
     ];
     for (url, cause) in urls {
-        command(&format!("send --scheme standard {url}")).run().is_wrong_call(cause);
+        command(&format!("send --scheme standard {url}")).run().wrong_call(cause);
     }
     assert!(target.seen().is_empty());
 }

@@ -62,8 +62,8 @@ fn the_url_is_the_whole_one_that_the_sender_called() {
     let verify = |url| command(&format!("verify --scheme square {url}")).request(&request).run();
     verify("--url https://shop.example/a?b=c").exits(0);
     verify("--url http://shop.example/a?b=c").exits(1).says("a different URL");
-    verify("--url /a?b=c").is_wrong_call("--url must look like");
-    verify("").is_wrong_call("give --url");
+    verify("--url /a?b=c").wrong_call("--url must look like");
+    verify("").wrong_call("give --url");
 }
 
 #[test]
@@ -106,6 +106,6 @@ fn a_wrong_call_exits_2_and_names_its_cause() {
         ("--scheme stripe --body - --secret old hunter2", "a value with no flag"),
     ];
     for (arguments, cause) in calls {
-        command(&format!("verify {arguments}")).run().is_wrong_call(cause);
+        command(&format!("verify {arguments}")).run().wrong_call(cause);
     }
 }

@@ -89,7 +89,7 @@ impl Ran {
     }
 
     #[track_caller]
-    pub(crate) fn is_wrong_call(self, cause: &str) {
+    pub(crate) fn wrong_call(self, cause: &str) {
         assert!(self.stderr.contains(cause) && self.stdout.is_empty(), "no {cause:?} in {self:?}");
         self.exits(2);
     }

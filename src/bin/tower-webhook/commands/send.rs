@@ -119,6 +119,9 @@ async fn attempt(
     request: Request<RequestBody>,
     deadline: Instant,
 ) -> Result<(StatusCode, String)> {
+    // The signature header, which for some senders is the secret, and which a receiver may quote.
+    let signature = request.headers().values().find(|value| value.is_sensitive());
+    let signature = signature.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
     let response = timeout_at(deadline, client.request(request)).await;
     let (head, body) = response.map_err(|_| anyhow!("timed out"))??.into_parts();
     let reason = if head.status.is_redirection() {
@@ -127,7 +130,8 @@ async fn attempt(
         && let Ok(Ok(body)) =
             timeout_at(deadline, Limited::new(body, LONGEST_REASON).collect()).await
     {
-        String::from_utf8_lossy(&body.to_bytes()).trim().into()
+        let reason = String::from_utf8_lossy(&body.to_bytes()).trim().to_owned();
+        signature.iter().fold(reason, |reason, signature| reason.replace(signature, "…"))
     } else {
         String::new()
     };
