@@ -70,7 +70,7 @@ impl Text {
             Self::Fallback(_) if headers.contains_key(&name) => return Ok(()),
             Self::Chosen(text) | Self::Fallback(text) => text,
         };
-        let value = HeaderValue::try_from(text)
+        let value = HeaderValue::from_bytes(text.as_bytes())
             .map_err(|_| DeliveryError::new(format!("{name} cannot hold a control character")))?;
         headers.insert(name, value);
         Ok(())

@@ -1,5 +1,6 @@
 //! The `tower-webhook` command, run as a real process against servers on loopback.
 
+mod inbox;
 mod interop;
 mod listen;
 mod secrets;

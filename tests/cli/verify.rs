@@ -92,6 +92,12 @@ fn a_senders_control_characters_stay_text() {
 }
 
 #[test]
+fn a_header_may_be_any_utf8() {
+    let request = event(scheme::standard()).id("café").signed().unwrap();
+    command("verify --scheme standard").request(&request).run().exits(0).says("id: café");
+}
+
+#[test]
 fn a_wrong_call_exits_2_and_names_its_cause() {
     let calls = [
         ("--scheme strip --body -", "stripe"),

@@ -1,10 +1,10 @@
-//! Bodies, headers, methods and durations, as people give them.
+//! Bodies, headers, names and times, as people give them.
 
 use std::{
     fs::File,
     io::{Read, stdin},
     path::Path,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -80,11 +80,24 @@ fn is_request_line(line: &str) -> bool {
 
 fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = line.split_once(':')?;
-    Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+    Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
 }
 
 pub(crate) fn method(text: &str) -> Result<Method> {
     Ok(text.to_ascii_uppercase().parse()?)
+}
+
+/// To the inbox, a blank name would mean every endpoint.
+pub(crate) fn name(text: &str) -> Result<String> {
+    ensure!(!text.trim().is_empty(), "it is blank");
+    Ok(text.into())
+}
+
+/// A time in UTC, or an age.
+pub(crate) fn moment(text: &str) -> Result<SystemTime> {
+    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text.trim()).ok()?);
+    let moment = humantime::parse_rfc3339_weak(text.trim()).ok().or_else(ago);
+    moment.context("give a time such as 2027-01-01T00:00:00Z, or an age such as 2h")
 }
 
 pub(crate) fn delay(text: &str) -> Result<Duration> {

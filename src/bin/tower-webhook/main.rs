@@ -17,6 +17,7 @@ mod sender;
 mod server;
 mod store;
 
+mod entries;
 mod forward;
 mod report;
 
@@ -35,7 +36,7 @@ use crate::commands::Command;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exits 0 on success, 1 on a refusal or a failed delivery, and 2 on a wrong call."
+    after_help = "Exits 0 on success, 1 on a refusal or a failure, and 2 on a wrong call or set-up."
 )]
 struct Arguments {
     #[command(subcommand)]

@@ -38,6 +38,8 @@ pub(crate) async fn serve(
 }
 
 async fn connection(stream: TcpStream, app: Router, stop: CancellationToken) {
+    // A forwarded answer goes out in pieces, which must not wait for one another.
+    let _ = stream.set_nodelay(true);
     let has_begun = AtomicBool::new(false);
     let service = service_fn(|request| {
         has_begun.store(true, Ordering::Relaxed);

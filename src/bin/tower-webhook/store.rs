@@ -1,28 +1,78 @@
 //! Opens the store that `--store` names. Its URL can hold a password, so no error repeats it.
 
-use anyhow::{Result, bail};
-use tower_webhook::store::{MemoryStore, PostgresStore, RedisStore, SqliteStore};
+use anyhow::{Result, bail, ensure};
+use tower_webhook::{
+    WebhookBuilder,
+    inbox::Inbox,
+    sqlx::sqlite::SqliteConnectOptions,
+    store::{MemoryStore, PostgresStore, RedisStore, SqliteStore},
+};
 
 use crate::pasted_text::unwrap;
 
-pub(crate) enum AnyStore {
-    Memory(MemoryStore),
-    Redis(RedisStore),
-    Postgres(PostgresStore),
-    Sqlite(SqliteStore),
+const NO_INBOX: &str = "an inbox needs the store postgres://… or sqlite:PATH";
+
+pub(crate) struct StoreUrl<'a> {
+    kind: Kind,
+    url: &'a str,
 }
 
-impl AnyStore {
-    pub(crate) async fn open(url: &str) -> Result<Self> {
-        let (url, _) = unwrap(url);
-        Ok(match url.split_once(':') {
-            None if url == "memory" => Self::Memory(MemoryStore::new()),
-            Some(("redis" | "rediss", _)) => Self::Redis(RedisStore::connect(url).await?),
-            Some(("postgres" | "postgresql", _)) => {
-                Self::Postgres(PostgresStore::connect(url).await?)
-            }
-            Some(("sqlite", _)) => Self::Sqlite(SqliteStore::connect(url).await?),
+enum Kind {
+    Memory,
+    Redis,
+    Postgres,
+    Sqlite,
+}
+
+impl<'a> StoreUrl<'a> {
+    pub(crate) fn parse(text: &'a str) -> Result<Self> {
+        let (url, _) = unwrap(text);
+        let kind = match url.split_once(':') {
+            None if url == "memory" => Kind::Memory,
+            Some(("redis" | "rediss", _)) => Kind::Redis,
+            Some(("postgres" | "postgresql", _)) => Kind::Postgres,
+            Some(("sqlite", _)) => Kind::Sqlite,
             _ => bail!("the store must be memory, redis://…, postgres://… or sqlite:PATH"),
+        };
+        Ok(Self { kind, url })
+    }
+
+    pub(crate) async fn as_store(
+        &self,
+        name: &str,
+        layer: WebhookBuilder,
+    ) -> Result<WebhookBuilder> {
+        Ok(match self.kind {
+            Kind::Memory => layer.store(name, MemoryStore::new()),
+            Kind::Redis => layer.store(name, RedisStore::connect(self.url).await?),
+            Kind::Postgres => layer.store(name, PostgresStore::connect(self.url).await?),
+            Kind::Sqlite => layer.store(name, SqliteStore::connect(self.url).await?),
+        })
+    }
+
+    pub(crate) async fn as_inbox(
+        &self,
+        name: &str,
+        layer: WebhookBuilder,
+    ) -> Result<WebhookBuilder> {
+        Ok(match self.kind {
+            Kind::Memory | Kind::Redis => bail!(NO_INBOX),
+            Kind::Postgres => layer.inbox(name, PostgresStore::connect(self.url).await?),
+            Kind::Sqlite => layer.inbox(name, SqliteStore::connect(self.url).await?),
+        })
+    }
+
+    pub(crate) async fn existing_inbox(&self) -> Result<Inbox> {
+        Ok(match self.kind {
+            Kind::Memory | Kind::Redis => bail!(NO_INBOX),
+            Kind::Postgres => Inbox::new(&PostgresStore::connect(self.url).await?),
+            Kind::Sqlite => {
+                // Or a mistyped path would look like an inbox with no dead letters.
+                let options: SqliteConnectOptions = self.url.parse()?;
+                let path = options.get_filename();
+                ensure!(path.exists(), "there is no such file as {}", path.display());
+                Inbox::new(&SqliteStore::connect(self.url).await?)
+            }
         })
     }
 }

@@ -9,14 +9,14 @@ use axum::{
 };
 use http::request::Parts;
 use tokio::net::TcpListener;
-use tower_webhook::{Diagnoser, Verified, WebhookLayer, scheme::Scheme};
+use tower_webhook::{Diagnoser, Verified, WebhookLayer, inbox::Workers, scheme::Scheme};
 
 use crate::{
     forward::Forward,
     input, output, report,
     sender::{Sender, Window},
     server::{serve, stop_on_signal},
-    store::AnyStore,
+    store::StoreUrl,
     url::Url,
 };
 
@@ -53,12 +53,25 @@ pub(crate) struct Arguments {
     store: String,
 
     /// The endpoint's name in the store, which its replicas share [default: the scheme's name]
-    #[arg(long)]
+    #[arg(long, value_parser = input::name)]
     name: Option<String>,
 
     /// How long the handler may take
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = input::timeout)]
     handler_timeout: Duration,
+
+    /// Store each event and acknowledge it first, and have workers handle it
+    #[arg(long)]
+    inbox: bool,
+
+    /// The workers' wait before each further attempt, such as 1s,5s,30s [default: seven, over a day]
+    #[arg(long, requires = "inbox", value_name = "DELAYS", value_delimiter = ',')]
+    #[arg(value_parser = input::delay)]
+    retry: Option<Vec<Duration>>,
+
+    /// How many events the workers handle at once [default: 16]
+    #[arg(long, requires = "inbox", value_name = "N")]
+    concurrency: Option<usize>,
 
     /// Also print the body of each new event
     #[arg(long)]
@@ -84,15 +97,15 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         .secrets(secrets)
         .handler_timeout(arguments.handler_timeout)
         .scope_fn(|_| String::new());
-    let webhooks = match AnyStore::open(&arguments.store).await? {
-        AnyStore::Memory(store) => builder.store(name, store),
-        AnyStore::Redis(store) => builder.store(name, store),
-        AnyStore::Postgres(store) => builder.store(name, store),
-        AnyStore::Sqlite(store) => builder.store(name, store),
-    }
-    .build()?;
+    let store = StoreUrl::parse(&arguments.store)?;
+    let webhooks = if arguments.inbox {
+        store.as_inbox(name, builder).await?.build()?
+    } else {
+        store.as_store(name, builder).await?.build()?
+    };
 
-    let mut app = handler(forward, arguments.print_body).layer(webhooks.clone());
+    let guarded = handler(forward, arguments.print_body).layer(webhooks.clone());
+    let mut app = guarded.clone();
     if arguments.diagnose {
         app = app.layer(from_fn_with_state(diagnoser, report::diagnose));
     }
@@ -104,6 +117,11 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     let listener = TcpListener::bind(&arguments.addr)
         .await
         .with_context(|| format!("cannot listen on {}", arguments.addr))?;
+    if arguments.inbox {
+        let workers =
+            arguments.retry.into_iter().fold(webhooks.workers(guarded)?, Workers::retries);
+        arguments.concurrency.into_iter().fold(workers, Workers::concurrency).start()?;
+    }
     output::note(format!("listening on http://{}", listener.local_addr()?));
     let app = app.layer(from_fn(report::in_span));
     serve(listener, app, &stop, arguments.handler_timeout + UPLOAD_AND_STORE).await;

@@ -1,3 +1,4 @@
+mod inbox;
 mod listen;
 mod secret;
 mod send;
@@ -17,6 +18,8 @@ pub(crate) enum Command {
     Send(send::Arguments),
     /// Receive deliveries, and print them or pass them on to another service
     Listen(listen::Arguments),
+    /// Look at the events in an inbox, and replay or delete them
+    Inbox(inbox::Arguments),
 }
 
 impl Command {
@@ -27,6 +30,7 @@ impl Command {
             Self::Verify(arguments) => verify::run(arguments),
             Self::Send(arguments) => send::run(arguments).await,
             Self::Listen(arguments) => listen::run(arguments).await,
+            Self::Inbox(arguments) => inbox::run(arguments).await,
         }
     }
 }

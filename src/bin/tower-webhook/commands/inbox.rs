@@ -1,0 +1,165 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use tower_webhook::{
+    Key,
+    inbox::{Filter, Inbox, State},
+    store::StoreError,
+};
+
+use crate::{entries::Format, input, output, store::StoreUrl};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+
+    /// The inbox's store: postgres://… or sqlite:PATH
+    #[arg(long, global = true, value_name = "URL", env = "WEBHOOK_STORE", hide_env_values = true)]
+    store: Option<String>,
+
+    /// Only the events of the endpoint with this name
+    #[arg(long, global = true, value_parser = input::name)]
+    name: Option<String>,
+
+    /// Print one JSON object on each line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List events, the newest first
+    List(Selection),
+    /// Count the events in each state
+    Count,
+    /// Show one event, with its request and its attempts
+    Show {
+        /// The event's key, as list prints it
+        key: Key,
+        /// Also write the exact body to this file
+        #[arg(long, value_name = "FILE")]
+        save_body: Option<PathBuf>,
+    },
+    /// Have events run again, with a whole schedule of retries
+    Replay {
+        /// The events' keys
+        #[arg(value_name = "KEY", required_unless_present = "dead")]
+        keys: Vec<Key>,
+        /// Every dead letter
+        #[arg(long, conflicts_with = "keys")]
+        dead: bool,
+    },
+    /// Delete events
+    Discard {
+        /// The events' keys
+        #[arg(value_name = "KEY", required = true)]
+        keys: Vec<Key>,
+    },
+    /// Delete events that are done. Their ids are still remembered
+    Prune {
+        /// How long they have been done, such as 7d
+        #[arg(long, value_name = "DURATION", value_parser = input::delay)]
+        older_than: Duration,
+    },
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Only those that are pending, running, done or dead
+    #[arg(long)]
+    state: Option<State>,
+
+    /// Only those of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    event_type: Option<String>,
+
+    /// Only those received since then: a time such as 2027-01-01T00:00:00Z, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = input::moment)]
+    since: Option<SystemTime>,
+
+    /// Only those received before then
+    #[arg(long, value_name = "TIME", value_parser = input::moment)]
+    before: Option<SystemTime>,
+
+    /// At most this many [default: all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
+    let store = arguments.store.context("no store was given; use --store or WEBHOOK_STORE")?;
+    let inbox = StoreUrl::parse(&store)?.existing_inbox().await?;
+    let inbox = arguments.name.as_deref().into_iter().fold(inbox, Inbox::endpoint);
+    let format = if arguments.json { Format::Json } else { Format::Text };
+    let mut missed = Vec::new();
+    match arguments.action {
+        Action::List(selection) => list(&inbox, selection, format).await?,
+        Action::Count => format.counts(&inbox.counts().await?),
+        Action::Show { key, save_body } => match inbox.get(&key).await? {
+            Some(details) => {
+                save_body.map(|path| save(&path, details.request.body())).transpose()?;
+                format.details(&details);
+            }
+            None => missed.push(format!("there is no event {key}")),
+        },
+        Action::Replay { dead: true, .. } => format.total("replayed", inbox.replay_dead().await?),
+        Action::Replay { keys, .. } => {
+            format.total(
+                "replayed",
+                each(&keys, async |key| inbox.replay(key).await, &mut missed).await?,
+            );
+        }
+        Action::Discard { keys } => {
+            format.total(
+                "discarded",
+                each(&keys, async |key| inbox.discard(key).await, &mut missed).await?,
+            );
+        }
+        Action::Prune { older_than } => format.total("pruned", inbox.prune(older_than).await?),
+    }
+    missed.iter().for_each(output::note);
+    Ok(if missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn list(inbox: &Inbox, selection: Selection, format: Format) -> Result<()> {
+    let filter = selection.state.into_iter().fold(Filter::new(), Filter::state);
+    let filter = selection.event_type.into_iter().fold(filter, Filter::event_type);
+    let filter = selection.since.into_iter().fold(filter, Filter::since);
+    let mut filter = selection.before.into_iter().fold(filter, Filter::before);
+    let mut left = selection.limit.unwrap_or(usize::MAX);
+    format.heading();
+    while left > 0 {
+        let page = inbox.list(&filter.clone().limit(left)).await?;
+        page.entries.iter().for_each(|entry| format.entry(entry));
+        let Some(next) = page.next else { break };
+        (filter, left) = (filter.after(next), left - page.entries.len());
+    }
+    Ok(())
+}
+
+/// How many of the events `change` reached.
+async fn each(
+    keys: &[Key],
+    change: impl AsyncFn(&Key) -> Result<bool, StoreError>,
+    missed: &mut Vec<String>,
+) -> Result<u64> {
+    let mut changed = 0;
+    for key in keys {
+        if change(key).await? {
+            changed += 1;
+        } else {
+            missed.push(format!("there is no event {key}, or it is running"));
+        }
+    }
+    Ok(changed)
+}
+
+fn save(path: &Path, body: &[u8]) -> Result<()> {
+    fs::write(path, body).with_context(|| format!("cannot write {}", path.display()))
+}
