@@ -1,0 +1,11 @@
+//! The `tower-webhook` command, run as a real process against servers on loopback.
+
+mod inbox;
+mod interop;
+mod listen;
+mod secrets;
+mod send;
+#[path = "../servers/mod.rs"]
+mod servers;
+mod support;
+mod verify;
