@@ -11,14 +11,14 @@ use std::{
 
 use futures_util::{FutureExt, future::poll_fn};
 use tokio::{
-    sync::watch,
+    sync::{Mutex, OwnedMutexGuard, watch},
     task::{JoinSet, yield_now},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
     DeadLetter, Workers,
-    exchange::{End, Next, exchange},
+    exchange::{End, MOST_AT_ONCE, Next, Taken, exchange},
 };
 use crate::store::StoreError;
 
@@ -42,6 +42,11 @@ pub(super) struct Dispatcher {
     running: JoinSet<Option<End>>,
     ends: Vec<End>,
     retries_due: BinaryHeap<Reverse<Instant>>,
+    /// An event that kills the process takes its neighbours' attempts along, every time. So events
+    /// that were interrupted take their last attempts in turn.
+    last_chance: Arc<Mutex<()>>,
+    /// Attempts that wait to start until the others' have been given back.
+    held: Vec<(Taken, Option<OwnedMutexGuard<()>>)>,
 }
 
 impl Dispatcher {
@@ -52,6 +57,8 @@ impl Dispatcher {
             running: JoinSet::new(),
             ends: Vec::new(),
             retries_due: BinaryHeap::new(),
+            last_chance: Arc::default(),
+            held: Vec::new(),
         }
     }
 
@@ -63,13 +70,14 @@ impl Dispatcher {
                 self.ends.extend(joined.ok().flatten());
             }
             let stopping = queue.stop.is_cancelled() || (until == Until::Idle && failure.is_err());
-            let free = if stopping {
+            let free = if stopping || !self.held.is_empty() {
                 0
             } else {
                 self.workers.concurrency.saturating_sub(self.running.len())
             };
             self.wake.mark_unchanged();
-            if let Err(error) = self.exchange(free).await {
+            let exchanged = self.exchange(free.min(MOST_AT_ONCE)).await;
+            if let Err(error) = exchanged {
                 let (endpoint, waiting) = (queue.dedup.endpoint(), self.ends.len());
                 tracing::error!(target: "tower_webhook", endpoint, waiting, %error, "the workers cannot reach the inbox");
                 failure = Err(error);
@@ -85,6 +93,9 @@ impl Dispatcher {
                 continue;
             }
             pause = FIRST_PAUSE;
+            if !self.ends.is_empty() || exchanged.is_ok_and(|taken| taken == MOST_AT_ONCE) {
+                continue;
+            }
             if self.running.is_empty() && (stopping || until == Until::Idle) {
                 return failure;
             }
@@ -94,9 +105,10 @@ impl Dispatcher {
         }
     }
 
-    async fn exchange(&mut self, most: usize) -> Result<(), StoreError> {
+    /// Tells how many attempts it took.
+    async fn exchange(&mut self, most: usize) -> Result<usize, StoreError> {
         if most == 0 && self.ends.is_empty() {
-            return Ok(());
+            return Ok(0);
         }
         let workers = &self.workers;
         let exchanged =
@@ -113,10 +125,22 @@ impl Dispatcher {
                 _ => {}
             }
         }
+        let count = exchanged.taken.len();
         for taken in exchanged.taken {
-            self.running.spawn(workers.clone().attempt(taken).map(Some));
+            let turn =
+                workers.is_last_chance(&taken).then(|| self.last_chance.clone().try_lock_owned());
+            match turn.transpose() {
+                Ok(turn) => self.held.push((taken, turn)),
+                Err(_) => self.ends.push(End { taken, record: None, next: Next::deferred() }),
+            }
         }
-        Ok(())
+        if self.ends.is_empty() {
+            for (taken, turn) in self.held.drain(..) {
+                self.running
+                    .spawn(workers.clone().attempt(taken).inspect(|_| drop(turn)).map(Some));
+            }
+        }
+        Ok(count)
     }
 
     /// Until an attempt ends or, if a worker is free, until there may be something for it.

@@ -18,7 +18,9 @@ use crate::{
 };
 
 /// A larger body is read by itself, so that it holds up neither the others nor the writers.
-const LARGEST_BODY: i64 = 256 << 10;
+const LARGEST_BODY: i64 = 64 << 10;
+/// With that, it keeps a transaction to a few megabytes.
+pub(super) const MOST_AT_ONCE: usize = 64;
 
 /// An attempt that has been counted, and whose key has been claimed if it was free.
 pub(super) struct Taken {

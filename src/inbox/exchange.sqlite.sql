@@ -1,7 +1,7 @@
 -- As tower_webhook_exchange_2 in the Postgres schema, with the same arguments.
 
 INSERT INTO tower_webhook_events
-SELECT value ->> 0, NULL, $7 + (value ->> 5) FROM json_each($1) WHERE value ->> 6 = 'succeeded'
+SELECT value ->> 0, NULL, $7 + (value ->> 5) FROM json_each($1) WHERE value ->> 4 = 'done' AND value ->> 6 IS NOT 'unhandled'
 ON CONFLICT (key) DO UPDATE SET token = NULL, expires_at = excluded.expires_at;
 
 DELETE FROM tower_webhook_events WHERE key IN (

@@ -5,6 +5,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
+use axum::extract::MatchedPath;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
@@ -23,6 +24,7 @@ const CREDENTIALS: [&str; 9] =
 
 pub(super) const ID: &str = ":id";
 pub(super) const TENANT: &str = ":tenant";
+pub(super) const ROUTE: &str = ":route";
 const METHOD: &str = ":method";
 const TARGET: &str = ":target";
 const SECRET_INDEX: &str = ":secret-index";
@@ -40,6 +42,7 @@ pub(super) fn write(parts: &Parts, verified: &Verified) -> Vec<u8> {
     let findings = [
         (ID, verified.id().map(|id| first_characters(id, 1024))),
         (TENANT, verified.tenant()),
+        (ROUTE, parts.extensions.get().map(MatchedPath::as_str)),
         (METHOD, Some(parts.method.as_str())),
         (TARGET, uri.path_and_query().map(|target| target.as_str())),
         (SECRET_INDEX, Some(&*verified.secret_index().to_string())),

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     AttemptOutcome, DeadLetter, Workers,
     exchange::{End, Next, Record, Taken},
-    head::Head,
+    head::{self, Head},
 };
 use crate::{
     deadline::within,
@@ -23,6 +23,8 @@ use crate::{
 /// The wait of an attempt that could not start, and so does not count.
 const DEFERRAL: Duration = Duration::from_secs(1);
 const LONGEST_ASKED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A handler's commit must be remembered until its attempt's end is, however late. That sets the real retention.
+const UNTIL_RECORDED: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const LONGEST_ERROR: usize = 1024;
 
 pub(crate) type Handler =
@@ -31,6 +33,8 @@ pub(crate) type Handler =
 pub(crate) struct Delivery {
     pub(crate) request: Request<Bytes>,
     pub(crate) verified: Verified,
+    /// Whether axum had matched a route when it was received.
+    pub(crate) had_route: bool,
 }
 
 pub(crate) enum Handled {
@@ -61,14 +65,24 @@ impl Failure {
     }
 }
 
+impl Next {
+    pub(super) fn deferred() -> Self {
+        Self::RetryIn(jittered(DEFERRAL))
+    }
+}
+
 impl Workers {
+    pub(super) fn is_last_chance(&self, taken: &Taken) -> bool {
+        taken.follows_interruption && taken.earlier_tries == self.retries.len()
+    }
+
     pub(super) async fn attempt(self: Arc<Self>, mut taken: Taken) -> End {
         let (record, next) = self.decide(&mut taken).await;
         End { taken, record, next }
     }
 
     async fn decide(&self, taken: &mut Taken) -> (Option<Record>, Next) {
-        let deferred = || (None, Next::RetryIn(jittered(DEFERRAL)));
+        let deferred = || (None, Next::deferred());
         match taken.claim {
             Answer::Yes => {}
             // It ran inline, or an attempt committed its transaction and then died.
@@ -77,7 +91,7 @@ impl Workers {
         }
         let body = match taken.body.take() {
             Some(body) => body,
-            None => match self.queue.inbox.body(taken.seq).await {
+            None => match self.queue.large_body(taken).await {
                 Ok(body) => body,
                 Err(error) => {
                     tracing::warn!(target: "tower_webhook", key = %taken.key, %error, "a body was not read");
@@ -90,7 +104,7 @@ impl Workers {
             taken.key.clone(),
             taken.token,
             self.queue.dedup.lease(),
-            taken.retention,
+            UNTIL_RECORDED,
             taken.number,
         );
         let mut verified = head.verified(&self.queue.plan, body.clone());
@@ -98,21 +112,13 @@ impl Workers {
 
         if taken.earlier_tries > self.retries.len() {
             let error = match taken.follows_interruption {
-                true => {
-                    "its last attempt was interrupted, so it may be what stops the process".into()
-                }
+                true => "its last attempt was interrupted: the process died, or lost the database"
+                    .into(),
                 false => std::mem::take(&mut taken.last_error),
             };
             let letter = DeadLetter { event: verified, attempts: taken.number - 1, error };
             return (None, Next::Dead(Box::new(letter)));
         }
-        // An event that kills the process takes its neighbours' attempts along, every time. So each
-        // of them gets its last one without the others.
-        let is_last_chance =
-            taken.follows_interruption && taken.earlier_tries == self.retries.len();
-        let Ok(_alone) = is_last_chance.then(|| self.last_chance.try_lock()).transpose() else {
-            return deferred();
-        };
         let (started, deadline) = (Instant::now(), self.queue.dedup.deadline(taken.asked_at));
         if deadline <= started {
             return deferred();
@@ -123,7 +129,12 @@ impl Workers {
                 error: format!("the stored request cannot be read: {error}"),
                 retry: Retry::Never,
             })?;
-            (self.handler)(Delivery { request, verified: verified.clone() }).await
+            (self.handler)(Delivery {
+                request,
+                verified: verified.clone(),
+                had_route: head.get(head::ROUTE).is_some(),
+            })
+            .await
         };
         let ended = within(|| deadline, pin!(AssertUnwindSafe(work).catch_unwind())).await;
         let record = |outcome, error| Some(Record { outcome, took: started.elapsed(), error });

@@ -2,14 +2,13 @@
 
 use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::{
     Counts, Cursor, Details, Filter, Page, State,
     columns::{
-        ATTEMPT, BODY, ENTRY, bytes_in, duration, read_attempt, read_details, read_entry, state_in,
-        to_millis,
+        ATTEMPT, BODY, ENTRY, duration, number_in, read_attempt, read_details, read_entry,
+        state_in, to_millis,
     },
 };
 use crate::{
@@ -20,8 +19,8 @@ use crate::{
     },
 };
 
-/// In every statement, `$1` is the endpoint's name, or empty for them all.
-const OURS: &str = "($1 = '' OR endpoint = $1)";
+/// In every statement, `$1` is the endpoint's name or, for them all, a space, which no name is.
+const OURS: &str = "($1 = ' ' OR endpoint = $1)";
 
 /// Counts, lists, replays and discards the stored events. It needs neither a layer nor a secret.
 ///
@@ -52,7 +51,7 @@ impl Inbox {
         Self {
             writer: store.session.clone().beside(Access::Write),
             reader: store.session.clone().beside(Access::Read),
-            endpoint: "".into(),
+            endpoint: " ".into(),
             wake: watch::Sender::default(),
         }
     }
@@ -128,7 +127,7 @@ impl Inbox {
              AND EXISTS (SELECT 1 FROM tower_webhook_inbox WHERE key = $2 AND state = 'done' AND {OURS})"
         );
         let replay = self.revive(&format!("key = $2 AND state <> 'running' AND {OURS}"));
-        Ok(self.change(&[forget, replay], &[Argument::Text(key.as_str())]).await? > 0)
+        Ok(!self.change(&[forget, replay], &[Argument::Text(key.as_str())]).await?.is_empty())
     }
 
     /// [Replays](Self::replay) every dead letter, and tells how many.
@@ -143,7 +142,7 @@ impl Inbox {
     /// It gives `false` if there is no such event, or it is running.
     pub async fn discard(&self, key: &Key) -> Result<bool, StoreError> {
         let discard = delete(&format!("key = $2 AND state <> 'running' AND {OURS}"));
-        Ok(self.change(&[discard], &[Argument::Text(key.as_str())]).await? > 0)
+        Ok(!self.change(&[discard], &[Argument::Text(key.as_str())]).await?.is_empty())
     }
 
     /// Deletes the events that have been done for at least `age`, and tells how many.
@@ -179,21 +178,11 @@ impl Inbox {
         Ok(counts)
     }
 
-    pub(super) async fn body(&self, seq: i64) -> Result<Bytes, StoreError> {
-        let select = "SELECT body FROM tower_webhook_requests WHERE seq = $2".to_owned();
-        let read = |row: &dyn Row| bytes_in(row, 0);
-        Ok(self
-            .query(Access::Read, &[select], &[Argument::Number(seq)], read)
-            .await?
-            .pop()
-            .unwrap_or_default())
-    }
-
     fn revive(&self, condition: &str) -> String {
         let now = self.writer.flavour().now();
         format!(
             "UPDATE tower_webhook_inbox SET state = 'pending', due_at = {now}, token = NULL, replayed_after = attempts
-             WHERE {condition} RETURNING 1"
+             WHERE {condition} RETURNING received_at"
         )
     }
 
@@ -210,29 +199,32 @@ impl Inbox {
         moment: i64,
         statement: impl Fn(&str) -> String,
     ) -> Result<u64, StoreError> {
-        let condition = format!("{condition} ORDER BY received_at");
+        let condition = format!("{condition} AND received_at >= $3 ORDER BY received_at");
         let statement = [statement(&self.writer.flavour().keys_among(
             "tower_webhook_inbox",
             &condition,
             EVENTS_AT_ONCE,
         ))];
-        let mut total = 0;
+        let (mut total, mut reached) = (0, 0);
         loop {
-            match self.change(&statement, &[Argument::Number(moment)]).await? {
-                0 => return Ok(total),
-                changed => total += changed as u64,
-            }
+            let changed = self
+                .change(&statement, &[Argument::Number(moment), Argument::Number(reached)])
+                .await?;
+            let Some(latest) = changed.iter().max() else { return Ok(total) };
+            (total, reached) = (total + changed.len() as u64, *latest);
         }
     }
 
+    /// Gives the time of receipt of each event that it changed.
     async fn change(
         &self,
         statements: &[String],
         arguments: &[Argument<'_>],
-    ) -> Result<usize, StoreError> {
-        let changed = self.query(Access::Write, statements, arguments, |_| Ok(())).await?;
+    ) -> Result<Vec<i64>, StoreError> {
+        let changed =
+            self.query(Access::Write, statements, arguments, |row| number_in(row, 0)).await?;
         self.wake.send_replace(());
-        Ok(changed.len())
+        Ok(changed)
     }
 
     async fn query<T>(
@@ -251,7 +243,7 @@ impl Inbox {
 }
 
 fn delete(condition: &str) -> String {
-    format!("DELETE FROM tower_webhook_inbox WHERE {condition} RETURNING 1")
+    format!("DELETE FROM tower_webhook_inbox WHERE {condition} RETURNING received_at")
 }
 
 impl fmt::Debug for Inbox {

@@ -5,17 +5,19 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Inbox, Intake, intake::IntakeWriter};
+use super::{Inbox, Intake, columns::bytes_in, exchange::Taken, intake::IntakeWriter};
 use crate::{
     dedup::{Dedup, NotRun},
+    error::BoxError,
     scheme::Plan,
     store::{
         StoreError,
-        sql::{Access, Answer, Batcher, Session},
+        sql::{Access, Answer, Argument, Batcher, Session},
     },
 };
 
@@ -25,6 +27,7 @@ pub(crate) struct Queue {
     pub(super) plan: Arc<Plan>,
     intake: Batcher<Arc<Intake>>,
     pub(super) workers_session: Arc<dyn Session>,
+    large_bodies: Arc<dyn Session>,
     pub(super) stop: CancellationToken,
     /// The workers, and the writes on their way in.
     pub(super) tasks: TaskTracker,
@@ -43,6 +46,7 @@ impl Queue {
         Arc::new(Self {
             intake: Batcher::start(writer, runtime),
             workers_session: inbox.writer.clone().beside(Access::Write),
+            large_bodies: inbox.writer.clone().beside(Access::Read),
             inbox: inbox.endpoint(dedup.endpoint()),
             dedup,
             plan,
@@ -55,11 +59,8 @@ impl Queue {
 
     /// Succeeds once the delivery is durable, and is new.
     pub(crate) async fn receive(&self, intake: &Arc<Intake>) -> Result<(), NotRun> {
-        // Counted before the check, so that `shutdown` either waits for it or is seen by it.
+        // Even after `shutdown`: storing is always safe, and some senders never come back.
         let _writing = self.tasks.token();
-        if self.tasks.is_closed() {
-            return Err(NotRun::ShuttingDown);
-        }
         if self.dedup.has_unrecorded(&intake.key) {
             return Err(NotRun::Duplicate);
         }
@@ -75,6 +76,18 @@ impl Queue {
             Answer::Done => Err(NotRun::Duplicate),
             Answer::No | Answer::Locked => Err(NotRun::InFlight),
         }
+    }
+
+    /// It leaves the handler at least half of its time.
+    pub(super) async fn large_body(&self, taken: &Taken) -> Result<Bytes, BoxError> {
+        let (select, seq) = (
+            ["SELECT body FROM tower_webhook_requests WHERE seq = $1"],
+            [Argument::Number(taken.seq)],
+        );
+        let deadline = self.dedup.deadline(taken.asked_at) - self.dedup.handler_timeout() / 2;
+        let rows =
+            timeout_at(deadline, self.large_bodies.query(Access::Read, &select, &seq)).await??;
+        Ok(bytes_in(&**rows.first().ok_or(sqlx::Error::RowNotFound)?, 0)?)
     }
 
     pub(crate) async fn shutdown(&self) -> Result<(), StoreError> {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use axum::response::{IntoResponse, Response};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderName, StatusCode};
-use tokio::{runtime::Handle, sync::Mutex, task::JoinHandle};
+use tokio::{runtime::Handle, task::JoinHandle};
 
 use super::{
     Handler, Queue,
@@ -39,7 +39,6 @@ pub struct Workers {
     pub(super) retries: Vec<Duration>,
     pub(super) poll_interval: Duration,
     pub(super) on_dead: Option<Box<Hook>>,
-    pub(super) last_chance: Mutex<()>,
 }
 
 /// An event that has no attempts left, as [`Workers::on_dead`] gets it.
@@ -69,7 +68,6 @@ impl Workers {
             retries: RETRY_SECONDS.map(Duration::from_secs).into(),
             poll_interval: Duration::from_secs(1),
             on_dead: None,
-            last_chance: Mutex::new(()),
         }
     }
 

@@ -5,10 +5,13 @@ use std::{
     task::{Context, Poll},
 };
 
+use axum::extract::DefaultBodyLimit;
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Request, request::Parts};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+
+use crate::verify::Verified;
 
 /// The body that the inner service gets: the bytes that were verified or signed, and no trailers.
 #[derive(Clone, Default)]
@@ -51,6 +54,14 @@ impl fmt::Debug for RequestBody {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestBody").field("len", &self.0.len()).finish()
     }
+}
+
+pub(super) fn for_handler(parts: Parts, verified: Verified) -> Request<RequestBody> {
+    let mut request = Request::from_parts(parts, RequestBody::from(verified.body().clone()));
+    // Our limit has admitted the body, and axum's extractors must not apply a second one.
+    DefaultBodyLimit::disable().apply(&mut request);
+    request.extensions_mut().insert(verified);
+    request
 }
 
 fn take_frame(data: &mut Bytes) -> Option<Frame<Bytes>> {

@@ -2,7 +2,6 @@
 
 use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
 
-use axum::extract::DefaultBodyLimit;
 use bytes::Bytes;
 use http::{Request, Response, header::Entry, request::Parts};
 use http_body::Body;
@@ -13,6 +12,7 @@ use super::{
     Outcome, OutcomeKind, RequestBody, ResponseBody, Unhandled,
     admission::{Admission, Stopped},
     answer::{Answer, Answers, Protocol, judge},
+    body::for_handler,
     keying::Keying,
 };
 use crate::{
@@ -58,7 +58,7 @@ enum Failure<B, E> {
 impl Endpoint {
     pub(super) async fn receive<S, In, Out>(
         self: Arc<Self>,
-        #[allow(unused_mut, reason = "only the inbox needs it")] mut inner: S,
+        inner: S,
         request: Request<In>,
     ) -> Result<Answer<Out>, S::Error>
     where
@@ -70,9 +70,8 @@ impl Endpoint {
     {
         let (mut parts, body) = request.into_parts();
         #[cfg(any(feature = "postgres", feature = "sqlite"))]
-        if let Some(verified) = FromWorker::verified(&parts, self.dedup.endpoint()) {
-            poll_fn(|cx| inner.poll_ready(cx)).await?;
-            return Ok(inner.call(for_handler(parts, verified)).await?.map(ResponseBody::streamed));
+        if let Some(mark) = FromWorker::on(&parts, self.dedup.endpoint()) {
+            return mark.pass(inner, parts).await;
         }
         let protocol = Protocol::of(&parts.headers);
         let verified = match self.admission.admit(&mut parts, body).await {
@@ -247,14 +246,6 @@ impl Endpoint {
     fn log(&self, outcome: &Outcome) {
         outcome.log(self.dedup.endpoint());
     }
-}
-
-fn for_handler(parts: Parts, verified: Verified) -> Request<RequestBody> {
-    let mut request = Request::from_parts(parts, RequestBody::from(verified.body().clone()));
-    // Our limit has admitted the body, and axum's extractors must not apply a second one.
-    DefaultBodyLimit::disable().apply(&mut request);
-    request.extensions_mut().insert(verified);
-    request
 }
 
 impl Delivery {

@@ -122,7 +122,7 @@ impl WebhookLayer {
     /// Answers 503 to new events, waits for running handlers, and records their outcomes.
     ///
     /// Call it after the server has stopped: a server does not wait for handlers whose senders
-    /// hung up. It also stops the inbox's workers, whose waiting events stay stored.
+    /// hung up. With an inbox, it stops the workers, and new events are still stored.
     ///
     /// # Errors
     ///

@@ -10,14 +10,22 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use axum::extract::MatchedPath;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{HeaderMap, Request, Response, header::RETRY_AFTER, request::Parts, response};
+use http::{
+    HeaderMap, Request, Response, StatusCode, header::RETRY_AFTER, request::Parts, response,
+};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tower_service::Service;
 
-use super::{RequestBody, ResponseBody, Unhandled, WebhookLayer, answer::judge, grpc};
+use super::{
+    RequestBody, ResponseBody, Unhandled, WebhookLayer,
+    answer::{Answer, judge},
+    body::for_handler,
+    grpc,
+};
 use crate::{
     error::{BoxError, ConfigError},
     inbox::{Delivery, Failure, Handled, Inbox, Retry, SHOULD_RETRY, Workers},
@@ -35,16 +43,37 @@ pub(super) struct FromWorker(Arc<Errand>);
 struct Errand {
     endpoint: Arc<str>,
     verified: Verified,
+    had_route: bool,
     met_the_layer: AtomicBool,
 }
 
 impl FromWorker {
-    /// What the request proved when it was received, if this endpoint's workers sent it.
-    pub(super) fn verified(parts: &Parts, endpoint: &str) -> Option<Verified> {
-        let Self(errand) =
-            parts.extensions.get().filter(|Self(errand)| *errand.endpoint == *endpoint)?;
-        errand.met_the_layer.store(true, Ordering::Release);
-        Some(errand.verified.clone())
+    /// The mark, if this endpoint's workers sent the request.
+    pub(super) fn on(parts: &Parts, endpoint: &str) -> Option<Self> {
+        parts.extensions.get().filter(|Self(errand)| *errand.endpoint == *endpoint).cloned()
+    }
+
+    /// What the layer does with such a request: it has been verified and claimed already.
+    pub(super) async fn pass<S, Out>(
+        self,
+        mut inner: S,
+        parts: Parts,
+    ) -> Result<Answer<Out>, S::Error>
+    where
+        S: Service<Request<RequestBody>, Response = Response<Out>>,
+    {
+        // Its route is gone, and `Router::layer` guards the fallback too.
+        if self.0.had_route && parts.extensions.get::<MatchedPath>().is_none() {
+            let mut answer = Answer::default();
+            *answer.status_mut() = StatusCode::NOT_FOUND;
+            return Ok(answer);
+        }
+        self.0.met_the_layer.store(true, Ordering::Release);
+        poll_fn(|cx| inner.poll_ready(cx)).await?;
+        Ok(inner
+            .call(for_handler(parts, self.0.verified.clone()))
+            .await?
+            .map(ResponseBody::streamed))
     }
 }
 
@@ -85,13 +114,14 @@ impl WebhookLayer {
 async fn deliver<S, Out>(
     mut service: S,
     endpoint: Arc<str>,
-    Delivery { request, verified }: Delivery,
+    Delivery { request, verified, had_route }: Delivery,
 ) -> Result<Handled, Failure>
 where
     S: Service<Request<RequestBody>, Response = Response<Out>, Error: Into<BoxError>>,
     Out: Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let errand = Arc::new(Errand { endpoint, verified, met_the_layer: AtomicBool::new(false) });
+    let errand =
+        Arc::new(Errand { endpoint, verified, had_route, met_the_layer: AtomicBool::new(false) });
     let mut request = request.map(RequestBody::from);
     request.extensions_mut().insert(FromWorker(errand.clone()));
 

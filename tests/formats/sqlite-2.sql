@@ -57,6 +57,7 @@ INSERT INTO tower_webhook_inbox (key, endpoint, event_type, received_at, retenti
 VALUES ('shop:north:/hook:msg_1', 'shop', CAST('paid' AS BLOB), 1000000000000, 345600000, 'dead', 1000000090000, 2);
 INSERT INTO tower_webhook_requests VALUES (1, CAST(':id msg_1
 :tenant north
+:route /hook
 :method POST
 :target /hook?a=1
 :secret-index 1

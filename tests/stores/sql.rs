@@ -19,13 +19,15 @@ pub(crate) trait Sql: SqlDatabase {
     ) -> impl Future<Output = sqlx::Result<Option<i64>>> + Send;
     /// A time long past, in the column's own terms.
     const PAST: &str;
+    const IN_A_YEAR: &str;
     const HEAD_AS_TEXT: &str;
 }
 
 macro_rules! impl_sql {
-    ($database:ty, $past:literal, $head:literal) => {
+    ($database:ty, $past:literal, $later:literal, $head:literal) => {
         impl Sql for $database {
             const PAST: &str = $past;
+            const IN_A_YEAR: &str = $later;
             const HEAD_AS_TEXT: &str = $head;
 
             async fn run(
@@ -39,8 +41,8 @@ macro_rules! impl_sql {
         }
     };
 }
-impl_sql!(sqlx::Postgres, "'2001-01-01'", "encode(head, 'escape')");
-impl_sql!(sqlx::Sqlite, "1", "CAST(head AS TEXT)");
+impl_sql!(sqlx::Postgres, "'2001-01-01'", "now() + interval '1 year'", "encode(head, 'escape')");
+impl_sql!(sqlx::Sqlite, "1", "unixepoch('now', '+1 year') * 1000", "CAST(head AS TEXT)");
 
 /// Runs `sql`, and gives the number that it selects, if any.
 pub(crate) async fn run<DB: Sql>(pool: &Pool<DB>, sql: &str) -> i64 {

@@ -26,14 +26,18 @@ pub(super) async fn sweep(session: Weak<dyn Session>) {
 async fn sweep_some(session: &dyn Session) -> sqlx::Result<bool> {
     let flavour = session.flavour();
     let now = flavour.now();
-    let moment = if flavour == Flavour::Postgres { "now()" } else { now };
+    let (moment, inbox) = match flavour {
+        Flavour::Postgres => ("now()", "tower_webhook_inbox"),
+        // Left to itself, SQLite reads every finished event.
+        Flavour::Sqlite => (now, "tower_webhook_inbox INDEXED BY tower_webhook_inbox_expiry"),
+    };
     let ids = flavour.keys_among(
         "tower_webhook_events",
         &format!("expires_at <= {moment} ORDER BY expires_at"),
         IDS_AT_ONCE,
     );
     let events = flavour.keys_among(
-        "tower_webhook_inbox",
+        inbox,
         &format!("state = 'done' AND due_at <= {now} ORDER BY due_at"),
         EVENTS_AT_ONCE,
     );

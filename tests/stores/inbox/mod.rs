@@ -139,6 +139,10 @@ impl Shop {
         })
     }
 
+    fn workers_of_another_process<DB: Sql>(&self, store: &SqlStore<DB>) -> Workers {
+        inbox_on(store).build().unwrap().workers(self.app.clone()).unwrap()
+    }
+
     async fn work(&self) {
         self.workers().run_until_idle().await.unwrap();
     }

@@ -64,6 +64,7 @@ async fn lists_filter_and_page<DB: Sql>(store: SqlStore<DB>) {
     let age = hour(3).elapsed().unwrap();
     assert!(counts.oldest_waiting.unwrap().abs_diff(age) < Duration::from_secs(30));
 
+    assert_eq!(Inbox::new(&store).endpoint(" ").replay_dead().await.unwrap(), 0);
     let other = Inbox::new(&store).endpoint("other");
     assert_eq!(other.counts().await.unwrap().pending, 1);
     assert!(other.get(&key("bad")).await.unwrap().is_none());

@@ -95,6 +95,24 @@ async fn it_works_behind_pgbouncer_whatever_the_default_isolation() {
     assert_eq!(shops.iter().map(Shop::runs).sum::<usize>(), 500);
 }
 
+#[tokio::test]
+async fn a_shutdown_that_cannot_record_says_so() {
+    let mut server = Postgres::start(&[]);
+    let gate = tower_webhook::testing::Gate::default();
+    let waiting = gate.clone();
+    let shop = Shop::new(inbox_on(&open(&server).await), move |_| {
+        let gate = waiting.clone();
+        async move { gate.pass().await }
+    });
+    shop.deliver("a").await;
+    shop.workers().start().unwrap();
+    gate.reached().await;
+    server.process.kill();
+    gate.open();
+    tokio::time::pause();
+    assert!(shop.layer.shutdown().await.unwrap_err().to_string().contains("could not record"));
+}
+
 async fn holds_the_fixture<DB: Sql>(pool: Pool<DB>, fixture: &str) {
     assert!(
         fixture.starts_with(SqlStore::<DB>::SCHEMA),

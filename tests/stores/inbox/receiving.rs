@@ -249,7 +249,7 @@ async fn a_sender_that_hangs_up_is_still_stored<DB: Sql>(store: SqlStore<DB>) {
     }
     shop.layer.shutdown().await.unwrap();
     assert_eq!(shop.inbox().counts().await.unwrap().pending, 20);
-    assert_eq!(shop.deliver("late").await, (503, OutcomeKind::ShuttingDown));
+    assert_eq!(shop.deliver("late").await, QUEUED);
 }
 
 async fn odd_and_large_deliveries_survive<DB: Sql>(store: SqlStore<DB>) {

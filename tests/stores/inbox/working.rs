@@ -29,6 +29,7 @@ on_both!(
     grpc_is_judged_by_its_status,
     shutdown_finishes_what_runs_and_leaves_the_rest,
     settings_are_checked,
+    hundreds_run_at_once,
 );
 
 async fn wait_of(shop: &Shop, id: &str) -> Duration {
@@ -166,18 +167,16 @@ async fn an_event_that_kills_its_process_dies_alone<DB: Sql>(store: SqlStore<DB>
     });
     shop.deliver("poison").await;
     shop.deliver("victim").await;
-    let workers = || shop.workers().retries([AT_ONCE]);
+    let workers = || shop.workers_of_another_process(&store).retries([AT_ONCE]);
     work_until_killed(workers(), async || shop.runs() == 2).await;
 
     alive.store(0, SeqCst);
     let_time_pass(&store).await;
-    let is_settled =
-        async || alive.load(SeqCst) == 1 && shop.get("victim").await.entry.state != State::Running;
-    work_until_killed(workers(), is_settled).await;
+    work_until_killed(workers(), async || alive.load(SeqCst) == 1).await;
 
     alive.store(0, SeqCst);
     let_time_pass(&store).await;
-    workers().run_until_idle().await.unwrap();
+    shop.workers().retries([AT_ONCE]).run_until_idle().await.unwrap();
     assert_eq!(shop.outcomes("poison").await, [Interrupted, Interrupted]);
     assert_eq!(shop.outcomes("victim").await, [Interrupted, Succeeded]);
     let [letter] = &shop.dead()[..] else { panic!("{:?}", shop.dead()) };
@@ -237,7 +236,12 @@ async fn transactions_commit_once<DB: Sql>(store: SqlStore<DB>) {
         run(store.pool(), &format!("SELECT count(*) FROM effects WHERE id = '{id}'")).await
     };
     shop.deliver("dies").await;
-    work_until_killed(shop.workers(), async || effects("dies").await == 1).await;
+    work_until_killed(shop.workers_of_another_process(&store), async || effects("dies").await == 1)
+        .await;
+    // The commit is remembered however long the workers stay away, and then for the usual time.
+    let kept_for_a_year =
+        format!("SELECT count(*) FROM tower_webhook_events WHERE expires_at > {}", DB::IN_A_YEAR);
+    assert_eq!(run(store.pool(), &kept_for_a_year).await, 1);
     let_time_pass(&store).await;
 
     let cases = [
@@ -258,6 +262,10 @@ async fn transactions_commit_once<DB: Sql>(store: SqlStore<DB>) {
         );
     }
     assert!(shop.dead()[0].error.contains("without committing"));
+    assert_eq!(
+        (run(store.pool(), &kept_for_a_year).await, shop.deliver("dies").await),
+        (0, DUPLICATE)
+    );
 }
 
 async fn an_unhandled_event_can_be_delivered_again<DB: Sql>(store: SqlStore<DB>) {
@@ -276,9 +284,11 @@ async fn only_its_own_layer_lets_a_worker_through<DB: Sql>(store: SqlStore<DB>) 
     let shop = Shop::succeeding(inbox_on(&store));
     let stranger = Shop::succeeding(builder(scheme::github()).inbox("other", store.clone()));
     let renamed = Router::new().fallback(async || "the home page");
-    for (id, service, state, error) in
-        [("a", stranger.app.clone(), State::Pending, "401"), ("b", renamed, State::Dead, "200")]
-    {
+    for (id, service, state, error) in [
+        ("a", stranger.app.clone(), State::Pending, "401"),
+        ("b", renamed.clone(), State::Dead, "200"),
+        ("d", renamed.layer(shop.layer.clone()), State::Pending, "404"),
+    ] {
         shop.deliver(id).await;
         stranger.work().await;
         shop.layer.workers(service).unwrap().run_until_idle().await.unwrap();
@@ -371,4 +381,13 @@ async fn settings_are_checked<DB: Sql>(store: SqlStore<DB>) {
         inline.inbox().is_none()
             && inline.workers(shop.app).unwrap_err().to_string().contains("need an inbox")
     );
+}
+
+async fn hundreds_run_at_once<DB: Sql>(store: SqlStore<DB>) {
+    let shop = Shop::new(inbox_on(&store), |_| pending::<()>());
+    futures_util::future::join_all((0..300).map(async |id| shop.deliver(&id.to_string()).await))
+        .await;
+    shop.workers().concurrency(256).poll_interval(HOUR).start().unwrap();
+    eventually("every worker is busy", async || shop.runs() == 256).await;
+    assert_eq!(shop.inbox().counts().await.unwrap().pending, 44);
 }

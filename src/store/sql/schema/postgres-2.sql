@@ -112,16 +112,24 @@ DECLARE
     keys    text[];
     tokens  text[];
     millis  bigint[];
+    places  tid[];
     answers text := '';
 BEGIN
     IF jsonb_array_length(ends) > 0 THEN
         -- What a handler started may outlive its deadline, so that claim is left to lapse.
-        SELECT array_agg(CASE e ->> 6 WHEN 'succeeded' THEN 'complete' ELSE 'release' END), array_agg(e ->> 0),
-            array_agg(CASE e ->> 6 WHEN 'succeeded' THEN '' ELSE e ->> 3 END), array_agg((e -> 5)::bigint)
+        SELECT array_agg(CASE WHEN completes THEN 'complete' ELSE 'release' END), array_agg(e ->> 0),
+            array_agg(CASE WHEN completes THEN '' ELSE e ->> 3 END), array_agg((e -> 5)::bigint)
         INTO actions, keys, tokens, millis
-        FROM jsonb_array_elements(ends) AS e WHERE e ->> 6 IS DISTINCT FROM 'timed_out';
+        FROM jsonb_array_elements(ends) AS e, LATERAL (SELECT e ->> 4 = 'done' AND e ->> 6 IS DISTINCT FROM 'unhandled') AS end_ (completes)
+        WHERE e ->> 6 IS DISTINCT FROM 'timed_out';
         IF keys IS NOT NULL THEN
             CALL tower_webhook_apply_1(actions, keys, tokens, millis, answers);
+        END IF;
+        -- An event must not be done here while its id is not remembered there.
+        IF strpos(answers, 'l') > 0 THEN
+            IF EXISTS (SELECT FROM unnest(actions, string_to_array(answers, NULL)) AS call (action, answer) WHERE action = 'complete' AND answer = 'l') THEN
+                RAISE lock_not_available;
+            END IF;
         END IF;
 
         -- Each row is found by its own look-up, so that the plan holds at any size of table.
@@ -150,8 +158,8 @@ BEGIN
         FROM moved WHERE state = 'dead';
     END IF;
 
-    SELECT array_agg(key ORDER BY key) INTO keys FROM (
-        SELECT key FROM tower_webhook_inbox WHERE endpoint = the_endpoint AND state IN ('pending', 'running') AND due_at <= moment
+    SELECT array_agg(key), array_agg(ctid) INTO keys, places FROM (
+        SELECT key, ctid FROM tower_webhook_inbox WHERE endpoint = the_endpoint AND state IN ('pending', 'running') AND due_at <= moment
         ORDER BY due_at LIMIT most FOR UPDATE SKIP LOCKED) AS due;
     IF keys IS NULL THEN
         RETURN;
@@ -167,7 +175,7 @@ BEGIN
     RETURN QUERY
     WITH taken AS (
         UPDATE tower_webhook_inbox SET state = 'running', token = mine, due_at = moment + lease + 1, attempts = attempts + 1
-        WHERE key = ANY (keys) RETURNING key, seq, attempts, replayed_after, retention
+        WHERE ctid = ANY (places) RETURNING key, seq, attempts, replayed_after, retention
     ), begun AS (
         INSERT INTO tower_webhook_attempts SELECT seq, attempts, moment FROM taken
     )
