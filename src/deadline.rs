@@ -1,8 +1,4 @@
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::Poll,
-};
+use std::{future::poll_fn, pin::Pin, task::Poll};
 
 use tokio::{
     task::coop::unconstrained,
@@ -11,17 +7,20 @@ use tokio::{
 
 /// Runs `work` until the deadline, and gives `None` once that has passed.
 ///
-/// Most bodies and stores answer at the first poll, so the clock is read and the timer set only
+/// Most bodies and stores answer at the first poll, so the clock is read and the timer made only
 /// after that.
-pub(crate) async fn within<F: Future>(
-    deadline: impl FnOnce() -> Instant,
-    mut work: Pin<&mut F>,
-) -> Option<F::Output> {
-    // Unconstrained, or work that always spends the task's budget would never time out.
-    let mut timer = pin!(async { unconstrained(sleep_until(deadline())).await });
-    poll_fn(|cx| match work.as_mut().poll(cx) {
+pub(crate) fn within<F: Future + Unpin>(
+    deadline: impl Fn() -> Instant,
+    mut work: F,
+) -> impl Future<Output = Option<F::Output>> {
+    let mut timer = None;
+    poll_fn(move |cx| match Pin::new(&mut work).poll(cx) {
         Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
+        Poll::Pending => {
+            // Unconstrained, or work that always spends the task's budget would never time out.
+            let timer =
+                timer.get_or_insert_with(|| Box::pin(unconstrained(sleep_until(deadline()))));
+            timer.as_mut().poll(cx).map(|()| None)
+        }
     })
-    .await
 }

@@ -42,6 +42,7 @@ mod deadline;
 mod error;
 mod key;
 mod lock;
+mod meters;
 mod pasted_text;
 mod payload;
 mod printable;

@@ -17,7 +17,7 @@ use tower::{
     util::{BoxCloneService, MapResponse},
 };
 use tower_webhook::{
-    RequestBody, Signer, Verifier, WebhookLayer,
+    RequestBody, Verifier, WebhookLayer,
     inbox::{Filter, State},
     scheme,
     sqlx::{
@@ -29,12 +29,12 @@ use tower_webhook::{
 };
 
 use crate::{
-    inputs::{SECRET, delivery, invoice},
-    layer::handle,
+    inputs::SECRET,
+    layer::{handle, new_events, runtime},
     memory,
     report::{Goal, Report},
     servers::Postgres,
-    stores::{folder, runtime, sqlite_url},
+    stores::{folder, sqlite_url},
     timing::{Contender, Times, race_for},
 };
 
@@ -105,12 +105,9 @@ fn receiving<'a>(
     runtime: &'a Runtime,
     receive: impl AsyncFn(Request<Bytes>) + 'a,
 ) -> Contender<'a> {
-    let (signer, mut random) =
-        (Signer::new(scheme::standard(), [SECRET]).unwrap(), fastrand::Rng::new());
-    let body = invoice(1 << 10, &mut random);
+    let mut next = new_events(1 << 10, fastrand::u64(..));
     Box::new(move |times| {
-        let requests =
-            Vec::from_iter((0..times).map(|_| delivery(&signer, body.clone(), &mut random)));
+        let requests = Vec::from_iter((0..times).map(|_| next()));
         let start = Instant::now();
         runtime
             .block_on(stream::iter(requests).for_each_concurrent(64, |request| receive(request)));

@@ -1,7 +1,14 @@
 //! Deliveries as senders make them: JSON, among the headers that a proxy adds.
 
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
 use bytes::Bytes;
 use http::Request;
+use http_body::{Body, Frame, SizeHint};
 use tower_webhook::Signer;
 
 pub(crate) const SECRET: &str = "whsec_dGhlIDMyLWJ5dGUga2V5IG9mIGEgYmVuY2htYXJrISE=";
@@ -61,4 +68,24 @@ pub(crate) fn delivery(signer: &Signer, body: Bytes, random: &mut fastrand::Rng)
         .insert("webhook-id", format!("msg_{}", word(27, random)).parse().unwrap());
     signer.sign(&mut request).unwrap();
     request
+}
+
+/// A body of known length that arrives in frames of 16 KiB, as over HTTP/2 or TLS.
+pub(crate) struct Frames(pub(crate) Bytes);
+
+impl Body for Frames {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let length = self.0.len().min(16 << 10);
+        Poll::Ready((length > 0).then(|| Ok(Frame::data(self.0.split_to(length)))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.len() as u64)
+    }
 }

@@ -3,14 +3,15 @@
 //! `cargo bench --bench compare -- WORD` runs only the groups whose name holds `WORD`.
 
 mod events;
+mod footprint;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod inbox;
 mod inputs;
 mod layer;
-#[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod memory;
 mod presets;
 mod report;
+mod server;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 #[path = "../../tests/servers/mod.rs"]
 mod servers;
@@ -24,9 +25,13 @@ use report::Report;
 type Group = fn(&mut Report);
 
 fn main() -> std::io::Result<()> {
-    #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
-    if let Some((_, url)) = memory::asked_probe() {
-        inbox::probe(&url);
+    if let Some((probe, argument)) = memory::asked_probe() {
+        match &*probe {
+            "ids" => footprint::ids(&argument),
+            #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+            "inbox" => inbox::probe(&argument),
+            _ => footprint::delivery(),
+        }
         return Ok(());
     }
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
@@ -35,6 +40,8 @@ fn main() -> std::io::Result<()> {
         ("presets", presets::run),
         ("events", events::run),
         ("layer", layer::run),
+        ("server", server::run),
+        ("footprint", footprint::run),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("stores", stores::run),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tower_webhook::{
     Dedup, Run,
     sqlx::{
@@ -16,16 +16,13 @@ use tower_webhook::{
 };
 
 use crate::{
+    layer::runtime,
     report::{Goal, Report},
     servers::{Postgres, Redis},
     timing::{Contender, race_for},
 };
 
 const RETENTION: Duration = Duration::from_secs(4 * 24 * 3600);
-
-pub(crate) fn runtime() -> Runtime {
-    Builder::new_current_thread().enable_all().build().unwrap()
-}
 
 fn new_id() -> String {
     format!("{:032x}", fastrand::u128(..))

@@ -1,4 +1,10 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use super::{
     api_key,
@@ -12,7 +18,10 @@ use crate::{
 };
 
 /// The keys that a list of secrets gives under one scheme. Never empty.
-pub(crate) struct Keyring<K>(Vec<Entry<K>>);
+pub(crate) struct Keyring<K> {
+    entries: Vec<Entry<K>>,
+    last_match: AtomicUsize,
+}
 
 pub(crate) struct Entry<K> {
     pub(crate) key: K,
@@ -65,13 +74,30 @@ impl<K: for<'a> TryFrom<&'a KeyBytes, Error = Unusable>> Keyring<K> {
         if !entries.iter().any(|entry| entry.is_live(|| now)) {
             return Err(error("every secret has already expired".into()));
         }
-        Ok(Self(entries))
+        Ok(Self { entries, last_match: AtomicUsize::new(0) })
     }
 }
 
 impl<K> Keyring<K> {
     pub(crate) fn entries(&self) -> &[Entry<K>] {
-        &self.0
+        &self.entries
+    }
+
+    /// A key that `matches`, trying first the one that did last time: a sender keeps to one secret
+    /// for days, and each try hashes the body.
+    #[inline]
+    pub(crate) fn find_likeliest(&self, matches: impl Fn(&Entry<K>) -> bool) -> Option<&Entry<K>> {
+        let last = self.last_match.load(Relaxed);
+        if matches(&self.entries[last]) {
+            return Some(&self.entries[last]);
+        }
+        let (index, entry) = self
+            .entries
+            .iter()
+            .enumerate()
+            .find(|(index, entry)| *index != last && matches(entry))?;
+        self.last_match.store(index, Relaxed);
+        Some(entry)
     }
 }
 

@@ -1,6 +1,6 @@
 //! One attempt at an event, from its claim to its record. It may be dropped at any await.
 
-use std::{any::Any, panic::AssertUnwindSafe, pin::pin, sync::Arc};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
 use tokio::{runtime::Handle, time::Instant};
@@ -9,6 +9,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{Backlog, Dedup};
 use crate::{
     deadline::within,
+    meters::{Metric, Stopwatch},
     store::{Claim, StoreError},
     ticket::{Recorder, Ticket},
 };
@@ -88,14 +89,17 @@ impl<'a> Attempt<'a> {
     }
 
     pub(crate) async fn run<T, E>(
-        mut self,
-        work: impl Future<Output = Result<T, E>>,
+        &mut self,
+        work: impl Future<Output = Result<T, E>> + Unpin,
     ) -> Ended<T, E> {
         // Dropping the work does not stop what it started elsewhere, so the lease is left to lapse.
         self.owed = Owed::Nothing;
         let shared = &*self.dedup.0;
         let deadline = || self.dedup.deadline(self.started);
-        let mut ended = match within(deadline, pin!(AssertUnwindSafe(work).catch_unwind())).await {
+        let stopwatch = Stopwatch::start();
+        let ended = within(deadline, AssertUnwindSafe(work).catch_unwind()).await;
+        stopwatch.record(Metric::HandlerSeconds, &[("endpoint", self.dedup.endpoint())]);
+        let mut ended = match ended {
             Some(Ok(Ok(value))) => Ended::Succeeded(value),
             Some(Ok(Err(error))) => Ended::Failed(error),
             Some(Err(panic)) => Ended::Panicked(panic),

@@ -92,8 +92,8 @@ impl DedupBuilder {
     pub(super) fn assemble(self) -> Dedup {
         let memory = || Box::new(self.clock.map_or_else(MemoryStore::new, MemoryStore::on)) as _;
         Dedup(Arc::new(Shared {
-            endpoint: self.endpoint.trim().into(),
             store: TimedStore {
+                endpoint: self.endpoint.trim().into(),
                 store: self.store.unwrap_or_else(memory),
                 timeout: self.store_timeout,
             },

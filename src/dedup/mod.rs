@@ -9,7 +9,7 @@ mod timed_store;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod transaction;
 
-use std::{fmt, panic::resume_unwind, sync::Arc, time::Duration};
+use std::{fmt, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -61,7 +61,6 @@ const LAST_FLUSH: Duration = Duration::from_secs(30);
 pub struct Dedup(Arc<Shared>);
 
 struct Shared {
-    endpoint: String,
     store: TimedStore,
     handler_timeout: Duration,
     retention: Option<Duration>,
@@ -135,14 +134,14 @@ impl Dedup {
         if ticket.is_none() {
             tracing::warn!(target: "tower_webhook", "the event has no id, so it is not deduplicated");
         }
-        let attempt = match self.begin(ticket).await {
+        let mut attempt = match self.begin(ticket).await {
             Ok(attempt) => attempt,
             Err(NotRun::Duplicate) => return Ok(Run::Duplicate),
             Err(NotRun::InFlight) => return Err(RunError::InFlight),
             Err(NotRun::Store(error)) => return Err(RunError::Store(error)),
             Err(NotRun::ShuttingDown) => return Err(RunError::ShuttingDown),
         };
-        match attempt.run(work).await {
+        match attempt.run(pin!(work)).await {
             Ended::Succeeded(value) => Ok(Run::Succeeded(value)),
             Ended::Failed(error) => Err(RunError::Failed(error)),
             // Only `transact` begins a transaction here, and it reports a failed commit itself.
@@ -184,7 +183,7 @@ impl Dedup {
     }
 
     pub(crate) fn endpoint(&self) -> &str {
-        &self.0.endpoint
+        &self.0.store.endpoint
     }
 
     pub(crate) fn handler_timeout(&self) -> Duration {
@@ -217,7 +216,7 @@ impl Dedup {
         &self,
         send: impl Fn() -> futures_util::future::BoxFuture<'a, Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        self.0.store.call(send).await
+        self.0.store.call("enqueue", send).await
     }
 
     pub(crate) async fn begin(&self, ticket: Option<Arc<Ticket>>) -> Result<Attempt<'_>, NotRun> {
@@ -234,7 +233,7 @@ impl Default for Dedup {
 impl fmt::Debug for Dedup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Dedup")
-            .field("endpoint", &self.0.endpoint)
+            .field("endpoint", &self.0.store.endpoint)
             .field("handler_timeout", &self.0.handler_timeout)
             .field("retention", &self.0.retention)
             .finish_non_exhaustive()

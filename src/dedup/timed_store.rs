@@ -6,12 +6,16 @@ use tokio::time::Instant;
 use crate::{
     deadline::within,
     key::Key,
+    meters::{Metric, Stopwatch},
     store::{Claim, ErasedStore, StoreError, Token},
 };
 
 /// A store whose calls end in time, and are sent once more if they fail sooner.
+///
+/// The memory store answers at once, so its calls skip all that, and the others' state is boxed.
 pub(super) struct TimedStore {
     pub(super) store: Box<dyn ErasedStore>,
+    pub(super) endpoint: String,
     pub(super) timeout: Duration,
 }
 
@@ -22,26 +26,37 @@ impl TimedStore {
         token: Token,
         lease: Duration,
     ) -> Result<Claim, StoreError> {
-        self.call(|| self.store.claim(key, token, lease)).await
+        match self.store.in_memory() {
+            Some(memory) => memory.claim_now(key, token, lease),
+            None => Box::pin(self.call("claim", || self.store.claim(key, token, lease))).await,
+        }
     }
 
     pub(super) async fn complete(&self, key: &Key, retention: Duration) -> Result<(), StoreError> {
-        self.call(|| self.store.complete(key, retention)).await
+        match self.store.in_memory() {
+            Some(memory) => {
+                memory.complete_now(key, retention);
+                Ok(())
+            }
+            None => Box::pin(self.call("complete", || self.store.complete(key, retention))).await,
+        }
     }
 
     /// A release that fails costs one lease of waiting, so it is only logged.
     pub(super) async fn release(&self, key: &Key, token: Token) {
-        if let Err(error) = self.call(|| self.store.release(key, token)).await {
+        if let Err(error) = Box::pin(self.call("release", || self.store.release(key, token))).await
+        {
             tracing::warn!(target: "tower_webhook", %key, %error, "a claim was not released, and will lapse");
         }
     }
 
     pub(super) async fn forget(&self, key: &Key) -> Result<bool, StoreError> {
-        self.call(|| self.store.forget(key)).await
+        self.call("forget", || self.store.forget(key)).await
     }
 
     pub(super) async fn call<'a, T>(
         &self,
+        name: &str,
         send: impl Fn() -> BoxFuture<'a, Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         let at_most_twice = async {
@@ -51,7 +66,10 @@ impl TimedStore {
             send().await
         };
         let guarded = pin!(AssertUnwindSafe(at_most_twice).catch_unwind());
-        match within(|| Instant::now() + self.timeout, guarded).await {
+        let stopwatch = Stopwatch::start();
+        let answer = within(|| Instant::now() + self.timeout, guarded).await;
+        stopwatch.record(Metric::StoreSeconds, &[("endpoint", &self.endpoint), ("call", name)]);
+        match answer {
             Some(answer) => answer.unwrap_or_else(|_| Err(StoreError::new("it panicked"))),
             None => Err(StoreError::new(format!("no answer within {:?}", self.timeout))),
         }

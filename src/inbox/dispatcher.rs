@@ -20,7 +20,7 @@ use super::{
     DeadLetter, Workers,
     exchange::{End, MOST_AT_ONCE, Next, Taken, exchange},
 };
-use crate::store::StoreError;
+use crate::{meters::Metric, store::StoreError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -114,7 +114,7 @@ impl Dispatcher {
         let exchanged =
             exchange(&workers.queue, &self.ends, most).await.map_err(StoreError::new)?;
         for end in self.ends.drain(..) {
-            end.log(workers.queue.dedup.endpoint());
+            end.report(workers.queue.dedup.endpoint());
             match end.next {
                 Next::RetryIn(delay) if delay < SOON => {
                     self.retries_due.push(Reverse(Instant::now() + delay));
@@ -174,6 +174,7 @@ async fn announce(workers: Arc<Workers>, letter: DeadLetter) {
     let (endpoint, key) = (workers.queue.dedup.endpoint(), letter.event.key().cloned());
     let (key, attempts) = (key.map(tracing::field::display), letter.attempts);
     tracing::error!(target: "tower_webhook", endpoint, key, attempts, "the event is a dead letter");
+    Metric::DeadLetters.record(&[("endpoint", endpoint)], 1.0);
     if let Some(hook) = &workers.on_dead
         && timeout(workers.queue.dedup.handler_timeout(), hook(letter)).await.is_err()
     {
@@ -182,9 +183,12 @@ async fn announce(workers: Arc<Workers>, letter: DeadLetter) {
 }
 
 impl End {
-    fn log(&self, endpoint: &str) {
+    fn report(&self, endpoint: &str) {
         let Some(record) = &self.record else { return };
         let (key, attempt, outcome) = (&self.taken.key, self.taken.number, record.outcome.as_str());
+        let labels = [("endpoint", endpoint), ("outcome", outcome)];
+        Metric::Attempts.record(&labels, 1.0);
+        Metric::HandlerSeconds.record(&labels[..1], record.took.as_secs_f64());
         // The error can quote a handler's reply, so it is only stored.
         match record.error {
             None => {

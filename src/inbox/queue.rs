@@ -1,25 +1,34 @@
 //! One endpoint's side of the inbox: what its layer and its workers share.
 
-use std::sync::{
-    Arc, Once,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, Once, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::{runtime::Handle, time::timeout_at};
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout_at},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Inbox, Intake, columns::bytes_in, exchange::Taken, intake::IntakeWriter};
+use super::{Inbox, Intake, State, columns::bytes_in, exchange::Taken, intake::IntakeWriter};
 use crate::{
     dedup::{Dedup, NotRun},
     error::BoxError,
+    meters::{Metric, is_recorded},
     scheme::Plan,
     store::{
         StoreError,
         sql::{Access, Answer, Argument, Batcher, Session},
     },
 };
+
+const DEPTH_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Queue {
     pub(crate) inbox: Inbox,
@@ -43,7 +52,7 @@ impl Queue {
             endpoint: dedup.endpoint().into(),
             wake: inbox.wake.clone(),
         };
-        Arc::new(Self {
+        let queue = Arc::new(Self {
             intake: Batcher::start(writer, runtime),
             workers_session: inbox.writer.clone().beside(Access::Write),
             large_bodies: inbox.writer.clone().beside(Access::Read),
@@ -54,7 +63,11 @@ impl Queue {
             tasks: TaskTracker::new(),
             left_unrecorded: AtomicBool::new(false),
             no_workers: Once::new(),
-        })
+        });
+        if cfg!(feature = "metrics") {
+            runtime.spawn(report_depth(Arc::downgrade(&queue)));
+        }
+        queue
     }
 
     /// Succeeds once the delivery is durable, and is new.
@@ -98,5 +111,29 @@ impl Queue {
             true => Err(StoreError::new("the workers could not record every attempt")),
             false => Ok(()),
         }
+    }
+}
+
+/// Not from the workers, since the depth matters most when there are none. It ends with the layer.
+async fn report_depth(queue: Weak<Queue>) {
+    while let Some(queue) = queue.upgrade() {
+        // The finished events are many, and counting them tells nothing.
+        if is_recorded()
+            && let Ok(counts) =
+                queue.inbox.count(&[State::Pending, State::Running, State::Dead]).await
+        {
+            let endpoint = ("endpoint", queue.dedup.endpoint());
+            for (state, count) in [
+                (State::Pending, counts.pending),
+                (State::Running, counts.running),
+                (State::Dead, counts.dead),
+            ] {
+                Metric::InboxEvents.record(&[endpoint, ("state", state.as_str())], count as f64);
+            }
+            Metric::InboxAgeSeconds
+                .record(&[endpoint], counts.oldest_waiting.unwrap_or_default().as_secs_f64());
+        }
+        drop(queue);
+        sleep(DEPTH_EVERY).await;
     }
 }

@@ -1,13 +1,17 @@
 //! Everything before the claim: headers, time, body, secrets, signature, handshakes.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, task::Waker, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, header::CONTENT_LENGTH, request::Parts};
 use http_body::Body;
 use tokio::time::Instant;
 
-use super::read::{ReadError, read};
+use super::{
+    budget::{Account, Budget, Evicted},
+    buffer::Buffer,
+    read::{ReadError, read},
+};
 use crate::{
     deadline::within,
     error::BoxError,
@@ -20,6 +24,7 @@ pub(super) struct Admission {
     pub(super) engine: Engine,
     pub(super) secrets: Secrets,
     pub(super) body_timeout: Duration,
+    pub(super) budget: Arc<Budget>,
 }
 
 pub(super) enum Secrets {
@@ -32,6 +37,7 @@ pub(super) enum Stopped {
     Refused(Refusal),
     Handshake(Box<Response<Bytes>>),
     LookupFailed(LookupError),
+    Overloaded,
 }
 
 impl Admission {
@@ -43,13 +49,17 @@ impl Admission {
         }
     }
 
-    pub(super) async fn admit<B>(&self, parts: &mut Parts, body: B) -> Result<Verified, Stopped>
+    pub(super) async fn admit<B>(
+        &self,
+        parts: &mut Parts,
+        body: Pin<&mut B>,
+    ) -> Result<Verified, Stopped>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>>,
     {
         let tenant = match &self.secrets {
             Secrets::Fixed(_) => None,
-            Secrets::ByTenant(directory) => directory.select(parts).await?,
+            Secrets::ByTenant(directory) => directory.select(parts)?,
         };
         let head = self.engine.check_head(parts);
         let may_be_handshake = self.engine.unsigned_handshakes(parts).next().is_some();
@@ -58,59 +68,71 @@ impl Admission {
             Err(_) if may_be_handshake => HANDSHAKE_LIMIT,
             Err(refusal) => return Err(refusal.clone().into()),
         };
-        let body = self.read_body(parts, body, limit).await;
+        let mut account = self.budget.account();
+        // A wrapper further out may hide the length from the body's own hint.
+        let body = match body.size_hint().exact().is_none()
+            && declared_length(parts) > Some(limit as u64)
+        {
+            true => Some(Err(ReadError::TooLarge)),
+            false => {
+                within(|| Instant::now() + self.body_timeout, read(body, limit, Some(&mut account)))
+                    .await
+            }
+        };
         if may_be_handshake
-            && let Some(answer) =
-                body.as_ref().ok().and_then(|body| self.engine.answer_unsigned(parts, body))
+            && let Some(Ok(whole)) = &body
+            && let Some(answer) = self.engine.answer_unsigned(parts, &whole.data)
         {
             return Err(answer.into());
         }
-        let (head, body) = (head?, body?);
-        match &self.secrets {
-            Secrets::Fixed(verifier) => verifier.with_keys(|keys| self.check(&head, body, keys)),
-            // Boxed, or its state would weigh on every endpoint.
-            Secrets::ByTenant(directory) => {
-                Box::pin(self.check_for_tenant(&head, body, directory, tenant)).await
+        let head = head.as_ref().map_err(Refusal::clone)?;
+        let body = body.ok_or(Refusal::new(RefusalKind::BodyTimedOut))??.data;
+        let directory = match &self.secrets {
+            Secrets::Fixed(verifier) => {
+                return verifier.with_keys(|keys| self.check(head, body, keys));
+            }
+            Secrets::ByTenant(directory) => directory,
+        };
+
+        // After the body, so that an unknown tenant fares as a wrong signature does in every way,
+        // and a secret that is withdrawn during a slow upload no longer counts.
+        let text = tenant.ok_or(Refusal::new(RefusalKind::UnknownTenant))?;
+        match directory.try_cached(&text, |keys| self.judge(head, body.clone(), keys)) {
+            Ok(checked) => checked,
+            Err(miss) => {
+                account.deposit(Buffer::Frame(body), Waker::noop());
+                let verify = |keys: &Keys| self.judge_deposit(head, &account, keys);
+                // Boxed, or its state would weigh on every request.
+                let checked = Box::pin(directory.look_further(&text, miss, verify)).await?;
+                checked.ok_or(Refusal::new(RefusalKind::UnknownTenant))?
             }
         }
     }
 
-    async fn read_body<B>(&self, parts: &Parts, body: B, limit: usize) -> Result<Bytes, Refusal>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>>,
-    {
-        // A wrapper further out may hide the length from the body's own hint.
-        if declared_length(parts).is_some_and(|length| length > limit as u64) {
-            return Err(Refusal::new(RefusalKind::BodyTooLarge));
+    fn judge_deposit(
+        &self,
+        head: &Head<'_>,
+        account: &Account<'_>,
+        keys: &Keys,
+    ) -> Verdict<Result<Verified, Stopped>> {
+        match account.peek() {
+            Ok(body) => self.judge(head, body, keys),
+            Err(Evicted) => Verdict::Mismatched(Err(Stopped::Overloaded)),
         }
-        let kind =
-            match within(|| Instant::now() + self.body_timeout, pin!(read(body, limit))).await {
-                Some(Ok(whole)) => return Ok(whole.data),
-                Some(Err(ReadError::TooLarge)) => RefusalKind::BodyTooLarge,
-                Some(Err(ReadError::Broken)) => RefusalKind::BodyBroken,
-                None => RefusalKind::BodyTimedOut,
-            };
-        Err(Refusal::new(kind))
     }
 
-    /// After the body, so that an unknown tenant fares as a wrong signature does in every way, and
-    /// a secret that is withdrawn during a slow upload no longer counts.
-    async fn check_for_tenant(
+    fn judge(
         &self,
         head: &Head<'_>,
         body: Bytes,
-        directory: &Arc<Directory>,
-        tenant: Option<String>,
-    ) -> Result<Verified, Stopped> {
-        let unknown = || Refusal::new(RefusalKind::UnknownTenant);
-        let text = tenant.ok_or_else(unknown)?;
-        let verify = |keys: &Keys| match self.check(head, body.clone(), keys) {
+        keys: &Keys,
+    ) -> Verdict<Result<Verified, Stopped>> {
+        match self.check(head, body, keys) {
             Err(Stopped::Refused(refusal)) if refusal.kind() == RefusalKind::SignatureMismatch => {
                 Verdict::Mismatched(Err(refusal.into()))
             }
             verdict => Verdict::Matched(verdict),
-        };
-        directory.with_keys(&text, verify).await?.ok_or_else(unknown)?
+        }
     }
 
     fn check(&self, head: &Head<'_>, body: Bytes, keys: &Keys) -> Result<Verified, Stopped> {
@@ -133,6 +155,16 @@ fn declared_length(parts: &Parts) -> Option<u64> {
 impl From<Refusal> for Stopped {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
+    }
+}
+
+impl From<ReadError> for Stopped {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::TooLarge => Refusal::new(RefusalKind::BodyTooLarge).into(),
+            ReadError::Broken => Refusal::new(RefusalKind::BodyBroken).into(),
+            ReadError::Evicted => Self::Overloaded,
+        }
     }
 }
 

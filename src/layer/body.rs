@@ -89,8 +89,8 @@ impl<B> ResponseBody<B> {
         Self { source: Source::Handler { body } }
     }
 
-    pub(super) fn buffered(data: impl Into<Bytes>, trailers: Option<HeaderMap>) -> Self {
-        Self { source: Source::Buffered { data: data.into(), trailers: trailers.map(Box::new) } }
+    pub(super) fn buffered(data: impl Into<Bytes>, trailers: Option<Box<HeaderMap>>) -> Self {
+        Self { source: Source::Buffered { data: data.into(), trailers } }
     }
 }
 

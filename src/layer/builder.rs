@@ -7,6 +7,7 @@ use super::{
     Endpoint, WebhookLayer,
     admission::{Admission, Secrets},
     answer::{Answers, DuplicateReply},
+    budget::{Budget, DEFAULT_BUDGET},
     keying::{IdFn, Keying, ScopeFn},
 };
 use crate::{
@@ -49,6 +50,7 @@ pub struct WebhookBuilder {
     scope: Option<Box<ScopeFn>>,
     duplicate_reply: Option<Box<DuplicateReply>>,
     body_timeout: Duration,
+    unverified_memory: Option<usize>,
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     inbox: Option<(Inbox, tokio::runtime::Handle)>,
 }
@@ -65,6 +67,7 @@ impl WebhookBuilder {
             scope: None,
             duplicate_reply: None,
             body_timeout: Duration::from_secs(30),
+            unverified_memory: None,
             #[cfg(any(feature = "postgres", feature = "sqlite"))]
             inbox: None,
         }
@@ -157,6 +160,14 @@ impl WebhookBuilder {
         Self { body_timeout, ..self }
     }
 
+    /// Gives this layer a bound of its own on the memory of bodies that are still arriving.
+    ///
+    /// By default, all the layers of a process share 256 MiB. Past the bound, the requests that
+    /// began first get 503, so stalled uploads cannot shut out new ones.
+    pub fn unverified_memory(self, bytes: usize) -> Self {
+        Self { unverified_memory: Some(bytes), ..self }
+    }
+
     /// Sets how long the handler may take before it is dropped. The default is 60 s.
     ///
     /// After that, or after a crash, the event can run again when its lease lapses: this long after
@@ -208,7 +219,7 @@ impl WebhookBuilder {
     /// # Errors
     ///
     /// If no secret is live or one is unusable, the scheme is faulty or lacks its public origin,
-    /// the endpoint name is blank, or a duration is zero or above ten years.
+    /// the endpoint name is blank, or a limit is out of range.
     pub fn build(self) -> Result<WebhookLayer, ConfigError> {
         check_duration("body timeout", self.body_timeout)?;
         let engine =
@@ -224,7 +235,17 @@ impl WebhookBuilder {
         };
         let dedup = self.dedup.build()?;
         let plan = engine.plan.clone();
-        let admission = Admission { engine, secrets, body_timeout: self.body_timeout };
+        let budget = match (self.unverified_memory, plan.scheme.body_limit) {
+            (None, body_limit) if body_limit <= DEFAULT_BUDGET => Budget::of_the_process(),
+            (None, body_limit) => Budget::new(body_limit),
+            (Some(bytes), body_limit) if bytes >= body_limit => Budget::new(bytes),
+            _ => {
+                return Err(ConfigError::setting(
+                    "the unverified memory must be at least the body limit",
+                ));
+            }
+        };
+        let admission = Admission { engine, secrets, body_timeout: self.body_timeout, budget };
         // The time is checked before the waits for the body, the inner service and the store.
         let last_replay = plan.replay_span() + admission.longest_wait() + dedup.lease();
         let endpoint = Endpoint {

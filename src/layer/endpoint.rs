@@ -1,4 +1,7 @@
 //! The way of a request: admission, claim, handler, record, answer.
+//!
+//! The two futures here take their arguments by `async move`. An `async fn` would hold each twice,
+//! and allocators are much slower above a kilobyte.
 
 use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
 
@@ -8,6 +11,8 @@ use http_body::Body;
 use tokio::time::Instant;
 use tower_service::Service;
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+use super::worker::FromWorker;
 use super::{
     Outcome, OutcomeKind, RequestBody, ResponseBody, Unhandled,
     admission::{Admission, Stopped},
@@ -15,22 +20,17 @@ use super::{
     body::for_handler,
     keying::Keying,
 };
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+use crate::inbox::Queue;
 use crate::{
     deadline::within,
     dedup::{Dedup, Detach, Ended, NotRun},
     error::BoxError,
     key::Key,
+    meters::{Metric, Stopwatch},
     ticket::Ticket,
     token::Token,
     verify::Verified,
-};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-use {
-    super::worker::FromWorker,
-    crate::{
-        inbox::{Intake, Queue},
-        key::KeyField,
-    },
 };
 
 pub(super) struct Endpoint {
@@ -42,114 +42,82 @@ pub(super) struct Endpoint {
     pub(super) queue: Option<Arc<Queue>>,
 }
 
+/// What the answer to a request needs of it.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) protocol: Protocol,
+    stopwatch: Stopwatch,
+}
+
 /// A verified request, ready for the handler.
-struct Delivery {
+pub(super) struct Delivery {
     request: Request<RequestBody>,
-    protocol: Protocol,
+    pub(super) arrival: Arrival,
     ticket: Option<Arc<Ticket>>,
 }
 
+/// The bounds on the inner service, in one place.
+pub(super) trait Inner<Out>:
+    Service<Request<RequestBody>, Response = Response<Out>, Error: Send, Future: Send> + Send + 'static
+{
+}
+
+impl<S, Out> Inner<Out> for S where
+    S: Service<Request<RequestBody>, Response = Response<Out>, Error: Send, Future: Send>
+        + Send
+        + 'static
+{
+}
+
 enum Failure<B, E> {
-    Reply(Answer<B>),
+    Reply(Box<Answer<B>>),
     Unhandled,
     Error(E),
 }
 
 impl Endpoint {
-    pub(super) async fn receive<S, In, Out>(
+    pub(super) fn receive<S, In, Out>(
         self: Arc<Self>,
-        inner: S,
+        mut inner: S,
         request: Request<In>,
-    ) -> Result<Answer<Out>, S::Error>
+    ) -> impl Future<Output = Result<Answer<Out>, S::Error>>
     where
-        S: Service<Request<RequestBody>, Response = Response<Out>, Error: Send, Future: Send>
-            + Send
-            + 'static,
+        S: Inner<Out>,
         In: Body<Data = Bytes, Error: Into<BoxError>>,
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (mut parts, body) = request.into_parts();
-        #[cfg(any(feature = "postgres", feature = "sqlite"))]
-        if let Some(mark) = FromWorker::on(&parts, self.dedup.endpoint()) {
-            return mark.pass(inner, parts).await;
+        async move {
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            if let Some(mark) = FromWorker::on(&parts, self.dedup.endpoint()) {
+                return Box::pin(mark.pass(inner, parts)).await;
+            }
+            let arrival =
+                Arrival { protocol: Protocol::of(&parts.headers), stopwatch: Stopwatch::start() };
+            let verified = match self.admission.admit(&mut parts, pin!(body)).await {
+                Ok(verified) => verified,
+                Err(stopped) => return Ok(self.stop(arrival, stopped)),
+            };
+            if arrival.stopwatch.is_running() {
+                self.measure(&verified);
+            }
+            let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
+                return self.enqueue(queue, inner, arrival, parts, verified, keyed).await;
+            }
+            let delivery = self.prepare(arrival, parts, verified, keyed);
+            match self.ready(&mut inner, &delivery).await {
+                Some(answer) => answer,
+                None => Detach::new(self.run_once(inner, delivery)).await,
+            }
         }
-        let protocol = Protocol::of(&parts.headers);
-        let verified = match self.admission.admit(&mut parts, body).await {
-            Ok(verified) => verified,
-            Err(Stopped::Refused(refusal)) => {
-                return Ok(self.fail(protocol, Outcome::refused(refusal)));
-            }
-            Err(Stopped::LookupFailed(error)) => {
-                return Ok(self.fail(protocol, Outcome::lookup_failed(error)));
-            }
-            Err(Stopped::Handshake(reply)) => {
-                let reply = reply.map(|body| ResponseBody::buffered(body, None));
-                return Ok(self.finish(reply, Outcome::new(OutcomeKind::Handshake, None)));
-            }
-        };
-        let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
-
-        #[cfg(any(feature = "postgres", feature = "sqlite"))]
-        if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
-            let (key, retention) = keyed.clone().unwrap_or_else(|| {
-                let (tenant, id) =
-                    (verified.tenant().unwrap_or_default(), KeyField::Unique(Token::unique()));
-                (
-                    Key::new(self.dedup.endpoint(), tenant, KeyField::Text(""), id),
-                    verified.plan().scheme.retention,
-                )
-            });
-            let intake = Intake::new(key.clone(), retention, &parts, &verified);
-            let delivery = self.prepare(parts, protocol, verified, keyed);
-            // A sender that hangs up may never send it again.
-            return Detach::new(async move {
-                match queue.receive(&intake).await {
-                    Ok(()) => Ok(self.finish(self.answers.success(protocol), Outcome::new(OutcomeKind::Queued, Some(key)))),
-                    Err(NotRun::Store(error)) if self.dedup.runs_through_outages() => {
-                        tracing::error!(target: "tower_webhook", %key, %error, "running an event inline, since the inbox is down");
-                        self.run_inline(inner, delivery).await
-                    }
-                    Err(not_run) => Ok(self.decline(not_run, &delivery, Some(key))),
-                }
-            })
-            .await;
-        }
-        let delivery = self.prepare(parts, protocol, verified, keyed);
-        self.run_inline(inner, delivery).await
     }
 
-    async fn run_inline<S, Out>(
-        self: Arc<Self>,
-        mut inner: S,
-        delivery: Delivery,
-    ) -> Result<Answer<Out>, S::Error>
-    where
-        S: Service<Request<RequestBody>, Response = Response<Out>, Error: Send, Future: Send>
-            + Send
-            + 'static,
-        Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        let protocol = delivery.protocol;
-        // After verifying, so that a stranger's upload holds no permit of the inner service.
-        let deadline = || Instant::now() + self.dedup.handler_timeout();
-        let ready = within(deadline, pin!(poll_fn(|cx| inner.poll_ready(cx)))).await;
-        match ready {
-            Some(ready) => ready.inspect_err(|_| {
-                self.log(&Outcome::new(OutcomeKind::HandlerFailed, delivery.key()))
-            })?,
-            None => {
-                return Ok(
-                    self.fail(protocol, Outcome::new(OutcomeKind::HandlerTimedOut, delivery.key()))
-                );
-            }
-        }
-        Detach::new(async move { self.run_once(inner, delivery).await }).await
-    }
-
-    fn prepare(
+    pub(super) fn prepare(
         &self,
+        arrival: Arrival,
         mut parts: Parts,
-        protocol: Protocol,
         mut verified: Verified,
         keyed: Option<(Key, Duration)>,
     ) -> Delivery {
@@ -170,81 +138,144 @@ impl Endpoint {
         {
             token.iter_mut().for_each(|line| line.set_sensitive(true));
         }
-        Delivery { request: for_handler(parts, verified), protocol, ticket }
+        Delivery { request: for_handler(parts, verified), arrival, ticket }
+    }
+
+    /// Readies the inner service, or gives the answer if it cannot. This comes after verifying, so
+    /// that a stranger's upload holds none of its permits.
+    pub(super) async fn ready<S: Inner<Out>, Out>(
+        &self,
+        inner: &mut S,
+        delivery: &Delivery,
+    ) -> Option<Result<Answer<Out>, S::Error>> {
+        let deadline = || Instant::now() + self.dedup.handler_timeout();
+        let outcome = |kind| Outcome::new(kind, delivery.key());
+        match within(deadline, poll_fn(|cx| inner.poll_ready(cx))).await {
+            Some(Ok(())) => None,
+            Some(Err(error)) => {
+                self.report(delivery.arrival, &outcome(OutcomeKind::HandlerFailed));
+                Some(Err(error))
+            }
+            None => Some(Ok(self.fail(delivery.arrival, outcome(OutcomeKind::HandlerTimedOut)))),
+        }
     }
 
     /// Everything from the claim on, which outlives a sender that hangs up.
-    async fn run_once<S, Out>(
-        &self,
+    #[expect(clippy::manual_async_fn, reason = "see the top of the file")]
+    pub(super) fn run_once<S: Inner<Out>, Out>(
+        self: Arc<Self>,
         mut inner: S,
         mut delivery: Delivery,
-    ) -> Result<Answer<Out>, S::Error>
+    ) -> impl Future<Output = Result<Answer<Out>, S::Error>>
     where
-        S: Service<Request<RequestBody>, Response = Response<Out>>,
         Out: Body<Data = Bytes, Error: Into<BoxError>>,
     {
-        let key = delivery.key();
-        let attempt = match self.dedup.begin(delivery.ticket.take()).await {
-            Ok(attempt) => attempt,
-            Err(not_run) => return Ok(self.decline(not_run, &delivery, key)),
-        };
-        let Delivery { request, protocol, .. } = delivery;
-        let claimed = attempt.is_claimed();
-        let outcome = |kind| Outcome::new(kind, key).after(claimed);
-        let work = async {
-            let reply = inner.call(request).await.map_err(Failure::Error)?;
-            if reply.status().is_success() && reply.extensions().get::<Unhandled>().is_some() {
-                return Err(Failure::Unhandled);
-            }
-            judge(reply).await.map_err(Failure::Reply)
-        };
-        match attempt.run(work).await {
-            Ended::Succeeded(reply) => Ok(self.finish(reply, outcome(OutcomeKind::Handled))),
-            Ended::Failed(Failure::Reply(reply)) => {
-                Ok(self.finish(reply, outcome(OutcomeKind::HandlerFailed)))
-            }
-            Ended::Failed(Failure::Unhandled) => {
-                Ok(self.finish(self.answers.unhandled(protocol), outcome(OutcomeKind::Unhandled)))
-            }
-            Ended::Uncommitted => Ok(self.fail(protocol, outcome(OutcomeKind::Uncommitted))),
-            Ended::TimedOut => Ok(self.fail(protocol, outcome(OutcomeKind::HandlerTimedOut))),
-            Ended::Failed(Failure::Error(error)) => {
-                self.log(&outcome(OutcomeKind::HandlerFailed));
-                Err(error)
-            }
-            Ended::Panicked(panic) => {
-                self.log(&outcome(OutcomeKind::HandlerFailed));
-                resume_unwind(panic)
+        async move {
+            let (key, arrival) = (delivery.key(), delivery.arrival);
+            let mut attempt = match self.dedup.begin(delivery.ticket.take()).await {
+                Ok(attempt) => attempt,
+                Err(not_run) => return Ok(self.decline(not_run, &delivery, key)),
+            };
+            let claimed = attempt.is_claimed();
+            let work = pin!(async {
+                let reply = inner.call(delivery.request).await.map_err(Failure::Error)?;
+                if reply.status().is_success() && reply.extensions().get::<Unhandled>().is_some() {
+                    return Err(Failure::Unhandled);
+                }
+                judge(reply).await.map_err(|reply| Failure::Reply(Box::new(reply)))
+            });
+            let ended = attempt.run(work).await;
+            let outcome = |kind| Outcome::new(kind, key).after(claimed);
+            match ended {
+                Ended::Succeeded(reply) => {
+                    Ok(self.finish(arrival, reply, outcome(OutcomeKind::Handled)))
+                }
+                Ended::Failed(Failure::Reply(reply)) => {
+                    Ok(self.finish(arrival, *reply, outcome(OutcomeKind::HandlerFailed)))
+                }
+                Ended::Failed(Failure::Unhandled) => Ok(self.finish(
+                    arrival,
+                    self.answers.unhandled(arrival.protocol),
+                    outcome(OutcomeKind::Unhandled),
+                )),
+                Ended::Uncommitted => Ok(self.fail(arrival, outcome(OutcomeKind::Uncommitted))),
+                Ended::TimedOut => Ok(self.fail(arrival, outcome(OutcomeKind::HandlerTimedOut))),
+                Ended::Failed(Failure::Error(error)) => {
+                    self.report(arrival, &outcome(OutcomeKind::HandlerFailed));
+                    Err(error)
+                }
+                Ended::Panicked(panic) => {
+                    self.report(arrival, &outcome(OutcomeKind::HandlerFailed));
+                    resume_unwind(panic)
+                }
             }
         }
     }
 
-    fn decline<B>(&self, not_run: NotRun, delivery: &Delivery, key: Option<Key>) -> Answer<B> {
-        let Delivery { request, protocol, .. } = delivery;
+    fn stop<B>(&self, arrival: Arrival, stopped: Stopped) -> Answer<B> {
+        let outcome = match stopped {
+            Stopped::Handshake(reply) => {
+                let reply = reply.map(|body| ResponseBody::buffered(body, None));
+                return self.finish(arrival, reply, Outcome::new(OutcomeKind::Handshake, None));
+            }
+            Stopped::Refused(refusal) => Outcome::refused(refusal),
+            Stopped::LookupFailed(error) => Outcome::lookup_failed(error),
+            Stopped::Overloaded => Outcome::new(OutcomeKind::Overloaded, None),
+        };
+        self.fail(arrival, outcome)
+    }
+
+    pub(super) fn decline<B>(
+        &self,
+        not_run: NotRun,
+        delivery: &Delivery,
+        key: Option<Key>,
+    ) -> Answer<B> {
+        let Delivery { request, arrival, .. } = delivery;
         let outcome = match not_run {
             NotRun::Duplicate => {
-                let answer = self.answers.duplicate(*protocol, request.extensions().get());
-                return self.finish(answer, Outcome::new(OutcomeKind::Duplicate, key));
+                let answer = self.answers.duplicate(arrival.protocol, request.extensions().get());
+                return self.finish(*arrival, answer, Outcome::new(OutcomeKind::Duplicate, key));
             }
             NotRun::InFlight => Outcome::new(OutcomeKind::InFlight, key),
             NotRun::ShuttingDown => Outcome::new(OutcomeKind::ShuttingDown, key),
             NotRun::Store(error) => Outcome::store_failed(error, key),
         };
-        self.fail(*protocol, outcome)
+        self.fail(*arrival, outcome)
     }
 
-    fn fail<B>(&self, protocol: Protocol, outcome: Outcome) -> Answer<B> {
-        self.finish(self.answers.failure(protocol, &outcome), outcome)
+    fn fail<B>(&self, arrival: Arrival, outcome: Outcome) -> Answer<B> {
+        self.finish(arrival, self.answers.failure(arrival.protocol, &outcome), outcome)
     }
 
-    fn finish<B>(&self, mut answer: Answer<B>, outcome: Outcome) -> Answer<B> {
-        self.log(&outcome);
+    pub(super) fn finish<B>(
+        &self,
+        arrival: Arrival,
+        mut answer: Answer<B>,
+        outcome: Outcome,
+    ) -> Answer<B> {
+        self.report(arrival, &outcome);
         answer.extensions_mut().insert(outcome);
         answer
     }
 
-    fn log(&self, outcome: &Outcome) {
+    fn report(&self, arrival: Arrival, outcome: &Outcome) {
         outcome.log(self.dedup.endpoint());
+        if arrival.stopwatch.is_running() {
+            outcome.measure(self.dedup.endpoint(), arrival.stopwatch);
+        }
+    }
+
+    fn measure(&self, verified: &Verified) {
+        let endpoint = ("endpoint", self.dedup.endpoint());
+        // Tenants' labels could be as many as the tenants.
+        let label = verified.secret_label().filter(|_| verified.tenant().is_none());
+        let index = verified.secret_index().to_string();
+        Metric::SecretMatches.record(&[endpoint, ("secret", label.unwrap_or(&index))], 1.0);
+        if let Some(signed_at) = verified.signed_at {
+            let skew = self.admission.engine.now().as_secs_f64() - signed_at.as_secs_f64();
+            Metric::ClockSkewSeconds.record(&[endpoint], skew);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The little of gRPC's wire format that the layer needs, without depending on tonic.
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, header::CONTENT_TYPE};
 use http_body::Body;
@@ -65,7 +67,7 @@ pub(super) fn failure<B>(code: Code, text: &'static str) -> Response<ResponseBod
 
 /// A unary client takes `OK` with no message as an error, so it gets an empty one.
 pub(super) fn empty_success<B>() -> Response<ResponseBody<B>> {
-    response(ResponseBody::buffered(EMPTY_MESSAGE, Some(status(Code::Ok))))
+    response(ResponseBody::buffered(EMPTY_MESSAGE, Some(status(Code::Ok).into())))
 }
 
 /// Reads a reply to its end, because only its trailers tell whether the handler succeeded.
@@ -76,12 +78,12 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>>,
 {
     let (head, body) = reply.into_parts();
-    let whole = read(body, REPLY_LIMIT).await.map_err(|error| match error {
+    let whole = read(pin!(body), REPLY_LIMIT, None).await.map_err(|error| match error {
         ReadError::TooLarge => failure(Code::ResourceExhausted, "the reply is too large"),
-        ReadError::Broken => failure(Code::Internal, "the reply broke off"),
+        ReadError::Broken | ReadError::Evicted => failure(Code::Internal, "the reply broke off"),
     })?;
     let verdict =
-        whole.trailers.as_ref().and_then(succeeded).or_else(|| web_succeeded(&whole.data));
+        whole.trailers.as_deref().and_then(succeeded).or_else(|| web_succeeded(&whole.data));
     let reply = Response::from_parts(head, ResponseBody::buffered(whole.data, whole.trailers));
     if verdict == Some(true) { Ok(reply) } else { Err(reply) }
 }

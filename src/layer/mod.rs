@@ -3,8 +3,12 @@
 mod admission;
 mod answer;
 mod body;
+mod budget;
+mod buffer;
 mod builder;
 mod endpoint;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod enqueue;
 mod grpc;
 mod keying;
 mod outcome;

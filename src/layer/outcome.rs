@@ -2,7 +2,13 @@ use std::{fmt, sync::Arc};
 
 use tracing::Level;
 
-use crate::{key::Key, refusal::Refusal, store::StoreError, tenants::LookupError};
+use crate::{
+    key::Key,
+    meters::{Metric, Stopwatch},
+    refusal::Refusal,
+    store::StoreError,
+    tenants::LookupError,
+};
 
 /// What the layer did with a request. It is in the extensions of every response.
 ///
@@ -56,6 +62,8 @@ pub enum OutcomeKind {
     StoreUnavailable,
     /// The tenant lookup failed or was too slow.
     LookupFailed,
+    /// The body was dropped before it was verified, to keep all such bodies under their bound.
+    Overloaded,
     /// The layer has been shut down.
     ShuttingDown,
     /// The request did not verify; see [`Outcome::refusal`].
@@ -124,6 +132,15 @@ impl Outcome {
         }
     }
 
+    pub(super) fn measure(&self, endpoint: &str, stopwatch: Stopwatch) {
+        let outcome = format!("{:?}", self.kind);
+        let reason =
+            self.refusal().map(|refusal| format!("{:?}", refusal.kind())).unwrap_or_default();
+        let labels = [("endpoint", endpoint), ("outcome", &outcome), ("reason", &reason)];
+        Metric::Requests.record(&labels, 1.0);
+        stopwatch.record(Metric::RequestSeconds, &labels[..2]);
+    }
+
     pub(super) fn log(&self, endpoint: &str) {
         // A level has to be a constant at its call site.
         macro_rules! log_at {
@@ -148,7 +165,9 @@ impl Outcome {
             | OutcomeKind::ShuttingDown => {
                 log_at!(Level::INFO);
             }
-            OutcomeKind::Refused | OutcomeKind::HandlerFailed => log_at!(Level::WARN),
+            OutcomeKind::Refused | OutcomeKind::HandlerFailed | OutcomeKind::Overloaded => {
+                log_at!(Level::WARN)
+            }
             OutcomeKind::HandlerTimedOut
             | OutcomeKind::StoreUnavailable
             | OutcomeKind::LookupFailed
@@ -172,6 +191,7 @@ impl OutcomeKind {
             Self::Duplicate => "the event was handled before",
             Self::InFlight => "the event is being handled",
             Self::StoreUnavailable => "the event store is unavailable",
+            Self::Overloaded => "too many bodies are arriving at once",
             Self::ShuttingDown => "the endpoint is shutting down",
             Self::Refused => "the request was refused",
         }

@@ -1,8 +1,8 @@
-use std::time::Duration;
+use std::{any::Any, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{Claim, Store, StoreError, Token};
+use super::{Claim, MemoryStore, Store, StoreError, Token};
 use crate::key::Key;
 
 type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
@@ -13,6 +13,7 @@ pub(crate) trait ErasedStore: Send + Sync {
     fn complete<'a>(&'a self, key: &'a Key, retention: Duration) -> Reply<'a, ()>;
     fn release<'a>(&'a self, key: &'a Key, token: Token) -> Reply<'a, ()>;
     fn forget<'a>(&'a self, key: &'a Key) -> Reply<'a, bool>;
+    fn in_memory(&self) -> Option<&MemoryStore>;
 }
 
 impl<S: Store> ErasedStore for S {
@@ -30,5 +31,9 @@ impl<S: Store> ErasedStore for S {
 
     fn forget<'a>(&'a self, key: &'a Key) -> Reply<'a, bool> {
         Box::pin(Store::forget(self, key))
+    }
+
+    fn in_memory(&self) -> Option<&MemoryStore> {
+        (self as &dyn Any).downcast_ref()
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     clock::{Clock, SharedClock},
     key::Key,
     lock::lock,
+    meters::{Metric, is_recorded},
 };
 
 const DEFAULT_CAPACITY: u64 = 450_000;
@@ -111,10 +112,13 @@ impl MemoryStore {
     fn claims(&self, key: &Key) -> MutexGuard<'_, Claims> {
         lock(&self.0.claims[key.fingerprint() as usize % SHARDS])
     }
-}
 
-impl Store for MemoryStore {
-    async fn claim(&self, key: &Key, token: Token, lease: Duration) -> Result<Claim, StoreError> {
+    pub(crate) fn claim_now(
+        &self,
+        key: &Key,
+        token: Token,
+        lease: Duration,
+    ) -> Result<Claim, StoreError> {
         let (id, now) = (key.fingerprint(), self.0.time.now());
         let mut claims = self.claims(key);
         // Unlike a get, this first look queues no bookkeeping, and most ids are new.
@@ -137,12 +141,22 @@ impl Store for MemoryStore {
         Ok(Claim::New)
     }
 
-    async fn complete(&self, key: &Key, retention: Duration) -> Result<(), StoreError> {
+    pub(crate) fn complete_now(&self, key: &Key, retention: Duration) {
         let retention_ms = millis(retention);
         let until = self.0.time.now().saturating_add(retention_ms);
         // In this order, a concurrent claim sees one record or the other.
         self.0.finished.insert(key.fingerprint(), Finished { until, retention_ms });
         self.claims(key).remove(&key.fingerprint());
+    }
+}
+
+impl Store for MemoryStore {
+    async fn claim(&self, key: &Key, token: Token, lease: Duration) -> Result<Claim, StoreError> {
+        self.claim_now(key, token, lease)
+    }
+
+    async fn complete(&self, key: &Key, retention: Duration) -> Result<(), StoreError> {
+        self.complete_now(key, retention);
         Ok(())
     }
 
@@ -163,6 +177,9 @@ impl Store for MemoryStore {
 fn report_eviction(count: &AtomicU64, finished: Finished, now: Moment, capacity: u64) {
     if now >= finished.until {
         return;
+    }
+    if is_recorded() {
+        Metric::EarlyEvictions.record(&[], 1.0);
     }
     let total = count.fetch_add(1, Ordering::Relaxed) + 1;
     // A full store evicts for every event, so the log thins out.

@@ -65,6 +65,12 @@ pub(crate) enum Verdict<T> {
     Mismatched(T),
 }
 
+/// Why the cache could not serve a request.
+pub(crate) struct Miss {
+    arrived: Instant,
+    mismatched: Option<Arc<Known>>,
+}
+
 type Found = Result<Option<Arc<Known>>, LookupError>;
 
 #[derive(Default)]
@@ -114,31 +120,37 @@ impl Directory {
         2 * (self.settings.timeout + SHORTEST_REFRESH)
     }
 
-    pub(crate) async fn select(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
-        self.settings.selector.read(parts).await
+    pub(crate) fn select(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
+        self.settings.selector.read(parts)
     }
 
-    /// Tries `verify` on the tenant's keys, and once more on newer ones if it says that they do not
-    /// match: they may have been rotated since they were cached. `None` is an unknown tenant.
-    pub(crate) async fn with_keys<T>(
+    /// What `verify` gives, if the tenant is cached and its keys match.
+    pub(crate) fn try_cached<T>(
+        &self,
+        text: &str,
+        verify: impl FnOnce(&Keys) -> Verdict<T>,
+    ) -> Result<T, Miss> {
+        let arrived = Instant::now();
+        let cached = self.known.get(text).filter(|known| self.is_fresh(known, arrived));
+        match cached.as_ref().map(|cached| verify(&cached.keys)) {
+            Some(Verdict::Matched(output)) => Ok(output),
+            _ => Err(Miss { arrived, mismatched: cached }),
+        }
+    }
+
+    /// Tries `verify` on keys that are looked up now. Cached ones that did not match may have been
+    /// rotated since. `None` is an unknown tenant.
+    pub(crate) async fn look_further<T>(
         self: &Arc<Self>,
         text: &str,
+        Miss { arrived, mismatched }: Miss,
         verify: impl Fn(&Keys) -> Verdict<T>,
     ) -> Result<Option<T>, LookupError> {
-        let arrived = Instant::now();
-        let is_fresh = |known: &Arc<Known>| {
-            arrived < known.asked_at + self.settings.lifetime && !known.invalidated.load(SeqCst)
-        };
-        if let Some(cached) = self.known.get(text).filter(is_fresh) {
-            if let Verdict::Matched(output) = verify(&cached.keys) {
-                return Ok(Some(output));
-            }
+        let is_fresh = |known: &Arc<Known>| self.is_fresh(known, arrived);
+        if let Some(cached) = mismatched {
             let not_before = *lock(&cached.tried_at) + SHORTEST_REFRESH;
-            let newer = self
-                .share_lookup(text, not_before, |known| {
-                    is_fresh(known) && !Arc::ptr_eq(known, &cached)
-                })
-                .await?;
+            let is_newer = |known: &Arc<Known>| is_fresh(known) && !Arc::ptr_eq(known, &cached);
+            let newer = self.share_lookup(text, not_before, is_newer).await?;
             return Ok(newer.map(|newer| verify(&newer.keys).into_output()));
         }
         let Some(found) = self.share_lookup(text, arrived, is_fresh).await? else {
@@ -164,6 +176,10 @@ impl Directory {
         {
             known.invalidated.store(true, SeqCst);
         }
+    }
+
+    fn is_fresh(&self, known: &Known, at: Instant) -> bool {
+        at < known.asked_at + self.settings.lifetime && !known.invalidated.load(SeqCst)
     }
 
     async fn share_lookup(

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, RawPathParams, rejection::RawPathParamsRejection};
+use futures_util::FutureExt;
 use http::{HeaderName, request::Parts};
 
 use super::LookupError;
@@ -34,9 +35,9 @@ impl Selector {
     }
 
     /// The text to look up, unless it is one that no tenant can have.
-    pub(super) async fn read(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
+    pub(super) fn read(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
         let text = match self {
-            Self::Path(name) => path_parameter(name, parts).await?,
+            Self::Path(name) => path_parameter(name, parts)?,
             Self::Header(name) => {
                 let mut lines = parts
                     .headers
@@ -55,10 +56,11 @@ impl Selector {
     }
 }
 
-async fn path_parameter(name: &str, parts: &mut Parts) -> Result<Option<String>, LookupError> {
-    let parameters = match RawPathParams::from_request_parts(parts, &()).await {
-        Err(RawPathParamsRejection::InvalidUtf8InPathParam(_)) => return Ok(None),
-        parameters => parameters.ok(),
+fn path_parameter(name: &str, parts: &mut Parts) -> Result<Option<String>, LookupError> {
+    // It only reads an extension, so it never waits.
+    let parameters = match RawPathParams::from_request_parts(parts, &()).now_or_never() {
+        Some(Err(RawPathParamsRejection::InvalidUtf8InPathParam(_))) => return Ok(None),
+        parameters => parameters.and_then(Result::ok),
     };
     let value = parameters
         .iter()

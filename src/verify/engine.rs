@@ -96,11 +96,16 @@ impl Engine {
         content: &Content<'_>,
         keys: &'k Keys,
     ) -> Option<&'k Entry<VerifyingKey>> {
-        keys.entries().iter().find(|entry| {
+        let matches = |entry: &Entry<VerifyingKey>| {
             head.has(entry.algorithm)
                 && entry.is_live(|| self.now())
                 && entry.key.accepts(content, head.signatures_of(entry.algorithm))
-        })
+        };
+        // Several signatures can match several secrets, and then the first must be the one reported.
+        match head.has_one_signature() {
+            true => keys.find_likeliest(matches),
+            false => keys.entries().iter().find(|entry| matches(entry)),
+        }
     }
 
     fn matching_any_url<'k>(

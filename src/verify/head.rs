@@ -56,6 +56,10 @@ impl<'a> Head<'a> {
         self.signatures_of(algorithm).next().is_some()
     }
 
+    pub(super) fn has_one_signature(&self) -> bool {
+        self.signatures.len() == 1
+    }
+
     /// Any family that passes in full will do. Otherwise the first that is there tells why not.
     fn fill_from_other_families(
         &mut self,

@@ -1,0 +1,71 @@
+use bytes::Bytes;
+
+/// A body so far. One frame is kept as it came. More are joined, since a handle for each would cost
+/// far more than tiny frames hold.
+pub(super) enum Buffer {
+    Frame(Bytes),
+    Joined(Vec<u8>),
+}
+
+impl Buffer {
+    pub(super) const EMPTY: Self = Self::Frame(Bytes::new());
+
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Frame(frame) => frame.len(),
+            Self::Joined(joined) => joined.len(),
+        }
+    }
+
+    /// The memory that it holds.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Frame(frame) => frame.len(),
+            Self::Joined(joined) => joined.capacity(),
+        }
+    }
+
+    /// Memory follows the bytes that arrive, and `expected` only keeps it from growing past them.
+    pub(super) fn push(&mut self, data: Bytes, expected: usize) {
+        let needed = self.len() + data.len();
+        let capacity = needed.saturating_mul(2).min(expected).max(needed);
+        match self {
+            _ if data.is_empty() => {}
+            Self::Frame(first) if first.is_empty() => *first = data,
+            Self::Frame(first) => {
+                let mut joined = Vec::with_capacity(capacity);
+                joined.extend_from_slice(first);
+                joined.extend_from_slice(&data);
+                *self = Self::Joined(joined);
+            }
+            Self::Joined(joined) => {
+                if needed > joined.capacity() {
+                    joined.reserve_exact(capacity - joined.len());
+                }
+                joined.extend_from_slice(&data);
+            }
+        }
+    }
+
+    /// Lets go of a frame, which can keep a much larger buffer of the server's alive.
+    pub(super) fn into_owned(self) -> Self {
+        match self {
+            Self::Frame(frame) => Self::Joined(frame.to_vec()),
+            joined => joined,
+        }
+    }
+
+    pub(super) fn to_bytes(&self) -> Bytes {
+        match self {
+            Self::Frame(frame) => frame.clone(),
+            Self::Joined(joined) => Bytes::copy_from_slice(joined),
+        }
+    }
+
+    pub(super) fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Frame(frame) => frame,
+            Self::Joined(joined) => joined.into_boxed_slice().into(),
+        }
+    }
+}
