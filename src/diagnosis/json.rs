@@ -2,7 +2,7 @@
 //!
 //! It works on tokens, since a tree would lose the order of the keys and the spelling of numbers.
 
-use std::fmt::Write;
+use std::{fmt::Write, iter::Peekable};
 
 use serde_json::Value;
 
@@ -22,9 +22,9 @@ enum Layout {
 #[derive(Clone, Copy, PartialEq)]
 enum Escapes {
     Fewest,
-    /// Python and Meta escape all but ASCII.
+    /// Python escapes all but printable ASCII.
     Ascii,
-    /// PHP also escapes the slash.
+    /// PHP and Meta escape the slash and all but ASCII.
     AsciiAndSlash,
     /// Go and Rails escape what is special in HTML.
     Html,
@@ -43,10 +43,10 @@ pub(super) fn spellings(body: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 fn documents(body: &[u8]) -> Option<Vec<String>> {
     use Escapes::*;
     let text = str::from_utf8(body).ok().filter(|text| text.len() <= LARGEST)?;
-    let mut tree: Value = serde_json::from_str(text).ok()?;
-    tree.sort_all_objects();
+    // This also bounds the depth.
+    serde_json::from_str::<Value>(text).ok()?;
     let mut documents = Vec::new();
-    for source in [tokens(text).collect(), tree.to_string()] {
+    for source in [tokens(text).collect(), sorted(&mut tokens(text).peekable())?] {
         let escaped = [Fewest, Ascii, AsciiAndSlash, Html].map(|way| escaped(&source, way));
         for document in [source].into_iter().chain(escaped) {
             if !documents.contains(&document) {
@@ -55,6 +55,26 @@ fn documents(body: &[u8]) -> Option<Vec<String>> {
         }
     }
     Some(documents)
+}
+
+/// The next value, with the keys of each object in order.
+fn sorted<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Option<String> {
+    let (open, close) = match tokens.next()? {
+        "{" => ("{", "}"),
+        "[" => ("[", "]"),
+        scalar => return Some(scalar.into()),
+    };
+    let mut members = Vec::new();
+    while tokens.next_if_eq(&close).is_none() {
+        tokens.next_if_eq(&",");
+        let [key, colon] = if open == "{" { [tokens.next()?, tokens.next()?] } else { [""; 2] };
+        members.push((key, [key, colon, &sorted(tokens)?].concat()));
+    }
+    if open == "{" {
+        members.sort_by_cached_key(|(key, _)| serde_json::from_str::<String>(key).ok());
+    }
+    let members = Vec::from_iter(members.into_iter().map(|(_, member)| member));
+    Some([open, &members.join(","), close].concat())
 }
 
 /// The strings, numbers, words and marks of a valid document.
@@ -87,7 +107,8 @@ fn escaped(document: &str, escapes: Escapes) -> String {
         for character in respelt.as_deref().unwrap_or(token).chars() {
             match (escapes, character) {
                 (Escapes::AsciiAndSlash, '/') => written.push_str("\\/"),
-                (Escapes::Ascii | Escapes::AsciiAndSlash, '\u{80}'..)
+                (Escapes::Ascii, '\u{7f}'..)
+                | (Escapes::AsciiAndSlash, '\u{80}'..)
                 | (Escapes::Html, '<' | '>' | '&' | '\u{2028}' | '\u{2029}') => {
                     for unit in character.encode_utf16(&mut [0; 2]) {
                         let _ = write!(written, "\\u{unit:04x}");

@@ -127,6 +127,18 @@ fn reserialised_json() {
 }
 
 #[test]
+fn json_as_python_writes_it() {
+    let arrived =
+        "{\"é\":[2,1e-07],\"a b\":{\"y\":\"\x7f\",\"x\":10000000000000000000000},\"a\":1.50}";
+    let by_default = r#"{"\u00e9": [2, 1e-07], "a b": {"y": "\u007f", "x": 10000000000000000000000}, "a": 1.50}"#;
+    let with_sorted_keys = r#"{"a": 1.50, "a b": {"x": 10000000000000000000000, "y": "\u007f"}, "\u00e9": [2, 1e-07]}"#;
+    assert_eq!(changed(by_default, arrived), [Hint::Reserialised]);
+    assert_eq!(changed(arrived, by_default), [Hint::Reserialised]);
+    assert_eq!(changed(with_sorted_keys, arrived), [Hint::Reserialised]);
+    assert_eq!(changed(with_sorted_keys, by_default), [Hint::Reserialised]);
+}
+
+#[test]
 fn a_compressed_body() {
     let plain = COMPACT.as_bytes();
     assert_eq!(changed(plain, gzip(plain)), [Hint::Compressed]);
