@@ -10,13 +10,14 @@ use crate::{
 
 /// The scheme's own reading may be among them. It has failed already, so it explains nothing.
 pub(super) fn readings(secret: &Secret, scheme: &Scheme) -> Vec<(Hint, Secret)> {
+    use Hint::*;
     let mut readings = Vec::new();
     if secret.expires_at.is_some() {
-        readings.push((Hint::ExpiredSecret, Secret { expires_at: None, ..secret.clone() }));
+        readings.push((ExpiredSecret, Secret { expires_at: None, ..secret.clone() }));
     }
-    let (given, is_decoded) = match &secret.material {
-        Material::Pasted(text) => (text.as_str(), scheme.key_format != KeyFormat::Text),
-        Material::Exact(bytes) => (str::from_utf8(bytes).unwrap_or_default(), false),
+    let (given, format) = match &secret.material {
+        Material::Pasted(text) => (text.as_str(), scheme.key_format),
+        Material::Exact(bytes) => (str::from_utf8(bytes).unwrap_or_default(), KeyFormat::Text),
     };
     let (text, _) = unwrap(given);
     let is_public_key = text.starts_with("whpk_")
@@ -26,23 +27,24 @@ pub(super) fn readings(secret: &Secret, scheme: &Scheme) -> Vec<(Hint, Secret)> 
     }
 
     let unprefixed = text.strip_prefix(SHARED_PREFIX).unwrap_or(text);
-    let (as_text, other_prefix) = if is_decoded {
-        (Hint::SecretAsText, Hint::SecretAsText)
-    } else {
-        (Hint::SecretNewline, Hint::SecretPrefix)
+    let (other_end, other_prefix, as_decoded) = match format {
+        KeyFormat::Text => (SecretNewline, SecretPrefix, SecretDecoded),
+        KeyFormat::Base64IfPrefixed if unprefixed == text => {
+            (SecretNewline, SecretPrefix, SecretDecoded)
+        }
+        KeyFormat::TextOrBase64 => (SecretNewline, SecretPrefix, SecretEncoding),
+        _ => (SecretAsText, SecretAsText, SecretEncoding),
     };
     let texts = [
-        (as_text, [text, ""]),
+        (other_end, [text, ""]),
         (other_prefix, [unprefixed, ""]),
         (other_prefix, [SHARED_PREFIX, unprefixed]),
-        (Hint::SecretNewline, [text, "\n"]),
-        (Hint::SecretNewline, [text, "\r\n"]),
+        (other_end, [text, "\n"]),
+        (other_end, [text, "\r\n"]),
     ];
     readings.extend(texts.map(|(hint, pieces)| (hint, Secret::from_bytes(pieces.concat()))));
     let decoded =
         [base64(unprefixed).ok().map(|key| key.to_vec()), const_hex::decode(unprefixed).ok()];
-    readings.extend(
-        decoded.into_iter().flatten().map(|key| (Hint::SecretDecoded, Secret::from_bytes(key))),
-    );
+    readings.extend(decoded.into_iter().flatten().map(|key| (as_decoded, Secret::from_bytes(key))));
     readings
 }

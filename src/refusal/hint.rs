@@ -54,8 +54,10 @@ pub enum Hint {
     UnlabelledForm,
     /// The sender used the secret's text as the key, and the scheme does not.
     SecretAsText,
-    /// The sender decoded the secret, and the scheme does not, or not in that way.
+    /// The sender decoded the secret, and the scheme does not.
     SecretDecoded,
+    /// One side decodes the secret as hex, and the other as base64.
+    SecretEncoding,
     /// One side has the secret with its `whsec_`, and the other without.
     SecretPrefix,
     /// One side has the secret with a final newline, and the other without.
@@ -93,8 +95,8 @@ impl fmt::Display for Hint {
             Self::Seconds => "the time is in seconds, and this scheme counts milliseconds",
             Self::FractionalTime => "the time has a fraction, and must be a whole number",
             Self::Compressed => {
-                "the body is compressed; if it was signed before compression, undo its \
-                 Content-Encoding before it is verified"
+                "the body is compressed, or its Content-Encoding says so; it must be verified in \
+                 the form in which it was signed"
             }
             Self::LengthDiffers => {
                 "the body is not as long as its Content-Length, so something changed it on the way"
@@ -108,7 +110,11 @@ impl fmt::Display for Hint {
             Self::OtherAlgorithm => "it is signed with another kind of key than those configured",
             Self::ApiKey => "a secret looks like an API key; use the endpoint's signing secret",
             Self::OtherSender(names) => {
-                return write!(f, "the headers are those of another sender: {}", names.join(" or "));
+                return write!(
+                    f,
+                    "the headers are those of another sender: {}",
+                    names.join(" or ")
+                );
             }
             Self::Unsigned => "the sender did not sign it; set a secret in its webhook settings",
             Self::Late(by) => {
@@ -122,7 +128,8 @@ impl fmt::Display for Hint {
             Self::Early(by) => {
                 return write!(
                     f,
-                    "the signature is genuine, but its time is {} s in the future; a clock is wrong",
+                    "the signature is genuine, but its time is {} s in the future; a clock is \
+                     wrong, or the sender counts in another unit",
                     by.as_secs()
                 );
             }
@@ -145,6 +152,7 @@ impl fmt::Display for Hint {
             }
             Self::SecretAsText => "the sender used the secret as text instead of decoding it",
             Self::SecretDecoded => "the sender decoded the secret instead of using it as text",
+            Self::SecretEncoding => "one side decoded the secret as hex, and the other as base64",
             Self::SecretPrefix => "only one side has the secret with its prefix",
             Self::SecretNewline => "only one side has the secret with a newline at its end",
             Self::ExpiredSecret => "it is signed with a secret that has expired",

@@ -179,6 +179,35 @@ fn the_secret_decoded_instead_of_as_text() {
 }
 
 #[test]
+fn a_hint_about_the_secret_fits_how_the_scheme_reads_it() {
+    use scheme::KeyFormat::*;
+    let (hex, unprefixed) = ("ab".repeat(16), &SECRET["whsec_".len()..]);
+    let cases = [
+        (Base64, &*hex, vec![0xab; 16], Hint::SecretEncoding),
+        (Hex, &hex, STANDARD.decode(&hex).unwrap(), Hint::SecretEncoding),
+        (Base64, SECRET, format!("{SECRET}\n").into(), Hint::SecretAsText),
+        (TextOrBase64, SECRET, unprefixed.into(), Hint::SecretPrefix),
+        (Base64IfPrefixed, unprefixed, SECRET.into(), Hint::SecretPrefix),
+    ];
+    for (format, secret, key, hint) in cases {
+        let delivery = signed_with(scheme::github(), key);
+        assert_eq!(
+            hints(&delivery, scheme::github().key_format(format), secret),
+            [hint],
+            "{format:?}"
+        );
+    }
+}
+
+#[test]
+fn a_hint_claims_no_more_than_is_known() {
+    let told = |delivery| diagnose(&delivery, scheme::standard(), &[SECRET.into()]).to_string();
+    let inflated = Delivery::new(gzip(b"{}")).signed().body("{}").set("content-encoding", "gzip");
+    assert!(told(inflated).contains("or its Content-Encoding says so"));
+    assert!(told(Delivery::new("{}").signed_at(NOW * 1_000_000)).contains("another unit"));
+}
+
+#[test]
 fn a_prefix_or_a_newline_on_one_sides_secret() {
     let between = |sender: &str, receiver: Secret| {
         hints(&signed_with(scheme::stripe(), sender), scheme::stripe(), receiver)
