@@ -44,16 +44,16 @@ pub(super) fn candidates(plan: &Plan, parts: &Parts) -> Vec<(UrlDifference, Url)
     let Url { protocol, host, path, .. } = &url;
     let (other_protocol, default_port) =
         if protocol == "https" { ("http", 443) } else { ("https", 80) };
-    let other_port = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
-        Some((name, _)) => name.into(),
-        None => format!("{host}:{default_port}"),
-    };
+    let name = without_port(host);
+    let other_port = if name == host { format!("{host}:{default_port}") } else { name.into() };
     let other_www = host.strip_prefix("www.").map_or_else(|| format!("www.{host}"), Into::into);
     let other_slash = path.strip_suffix('/').map_or_else(|| format!("{path}/"), Into::into);
     let after_first_segment = path.match_indices('/').nth(1).map_or("", |(at, _)| &path[at..]);
     let mut candidates = vec![
         (Protocol, Url { protocol: other_protocol.into(), ..url.clone() }),
         (Port, Url { host: other_port, ..url.clone() }),
+        // What a server behind a TLS proxy takes its own URL to be.
+        (Protocol, Url { protocol: other_protocol.into(), host: name.into(), ..url.clone() }),
         (Www, Url { host: other_www, ..url.clone() }),
         (FinalSlash, Url { path: other_slash, ..url.clone() }),
         (Query, Url { query: None, ..url.clone() }),
@@ -64,11 +64,17 @@ pub(super) fn candidates(plan: &Plan, parts: &Parts) -> Vec<(UrlDifference, Url)
     let header = |name| Some(parts.headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
     let prefix = header("x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
     let path = format!("{prefix}{}", original_uri(parts).path());
-    for host in [header("x-forwarded-host"), header("host"), Some(host)].into_iter().flatten() {
+    let hosts = [header("x-forwarded-host"), header("host"), Some(host)].into_iter().flatten();
+    let with_port = |host| Some(format!("{}:{}", without_port(host), header("x-forwarded-port")?));
+    for host in hosts.flat_map(|host| [Some(host.to_owned()), with_port(host)]).flatten() {
         for protocol in ["https", "http"] {
-            let (protocol, host, path) = (protocol.into(), host.into(), path.clone());
+            let (protocol, host, path) = (protocol.into(), host.clone(), path.clone());
             candidates.push((Forwarded, Url { protocol, host, path, ..url.clone() }));
         }
     }
     candidates
+}
+
+fn without_port(host: &str) -> &str {
+    host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name)
 }

@@ -303,6 +303,17 @@ fn a_different_url() {
     }
 }
 
+#[test]
+fn a_url_that_a_proxy_changed() {
+    let seen = |called| Delivery::from(kit(scheme::square()).to(called).signed().unwrap()).to("/x");
+    let at =
+        |origin: &str, delivery| hints(&delivery, scheme::square().public_origin(origin), SECRET);
+    assert_eq!(at("http://h:3000", seen("https://h/x")), [Hint::OtherUrl(UrlDifference::Protocol)]);
+
+    let balanced = seen("https://h:4433/x").set("host", "h").set("x-forwarded-port", "4433");
+    assert_eq!(at("http://app", balanced), [Hint::OtherUrl(UrlDifference::Forwarded)]);
+}
+
 #[cfg(feature = "sha1")]
 #[test]
 fn a_form_that_lost_its_content_type() {
