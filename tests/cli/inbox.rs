@@ -7,7 +7,7 @@ use tempfile::{TempDir, tempdir};
 use tower_webhook::scheme;
 
 use crate::{
-    servers::{Postgres, wait_until},
+    servers::{Postgres, free_port, wait_until},
     support::*,
 };
 
@@ -69,6 +69,21 @@ fn an_event_is_acknowledged_retried_left_dead_and_replayed() {
         assert_eq!(store.list("--state done")[0]["attempts"], 5);
         assert!(target.seen().iter().all(|seen| seen.body() == &b"\xff\r\n"[..] && seen.headers()["webhook-id"] == "e1"));
     }
+}
+
+#[test]
+fn why_a_target_cannot_be_reached_is_recorded_and_is_kept_from_the_sender() {
+    let (store, _folder) = Store::sqlite();
+    let forward = format!("--scheme standard --forward http://127.0.0.1:{}/hunter2", free_port());
+    let delivery = event(scheme::standard()).id("e1");
+    let listener = store.listen(&format!("{forward} --retry 0s"));
+    assert_eq!(listener.status(&delivery), 200);
+    store.wait_for("dead", 1);
+    store.inbox("show standard:::e1").says("502 Bad Gateway").says("refused");
+
+    let inline = listen(&forward);
+    let answer = inline.begin(delivery.signed().unwrap()).text();
+    assert!(answer.ends_with("the handler cannot be reached"), "{answer}");
 }
 
 #[test]

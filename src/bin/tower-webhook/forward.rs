@@ -11,6 +11,7 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST},
     request::Parts,
 };
+use tower_webhook::Verified;
 use tracing::Span;
 
 use crate::{
@@ -43,13 +44,16 @@ impl Forward {
     }
 
     /// The target's answer, or a 502, which has the sender try again.
-    pub(crate) async fn pass_on(&self, parts: Parts, body: Bytes) -> Response {
-        let answer = self.call(parts, body).await;
+    pub(crate) async fn pass_on(&self, parts: Parts, event: &Verified) -> Response {
+        let answer = self.call(parts, event.body().clone()).await;
         let target =
             answer.as_ref().map_or_else(output::causes, |answer| answer.status().to_string());
-        Span::current().record("target", target);
+        Span::current().record("target", &target);
         answer.unwrap_or_else(|_| {
-            (StatusCode::BAD_GATEWAY, "the handler cannot be reached").into_response()
+            // A worker's answer goes into the attempt's record, and any other to the sender.
+            let cause = event.attempt().map(|_| format!(": {target}")).unwrap_or_default();
+            (StatusCode::BAD_GATEWAY, format!("the handler cannot be reached{cause}"))
+                .into_response()
         })
     }
 

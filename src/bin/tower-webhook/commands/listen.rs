@@ -155,7 +155,7 @@ fn handler(forward: Option<Forward>, print_body: bool) -> Router {
             output::line(String::from_utf8_lossy(event.body()));
         }
         match forward {
-            Some(forward) => forward.pass_on(parts, event.body().clone()).await,
+            Some(forward) => forward.pass_on(parts, &event).await,
             None => ().into_response(),
         }
     })
