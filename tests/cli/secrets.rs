@@ -38,6 +38,7 @@ fn a_secret_file_works_as_editors_save_it() {
             verify_with_file(name, SECRET, format!("{before}{SECRET}{after}")).exits(0);
         }
     }
+    verify_with_file("stripe", "MFKEY2LTMU======", "MFKEY2LTMU======\n").exits(0);
     let sendgrid = scheme::sendgrid();
     let (start, end) = testing::secret(&sendgrid).split_at(64);
     let pem =
@@ -54,6 +55,9 @@ fn any_other_secret_file_is_refused_with_its_cause() {
         ("\u{feff}\r\n\r\n".into(), "is empty"),
         (format!("# production\n{SECRET}\n").into(), "line break"),
         (format!("export STRIPE_WEBHOOK_SECRET={SECRET}\n").into(), "NAME=value"),
+        (format!("WEBHOOK_SECRET_2={SECRET}\n").into(), "NAME=value"),
+        (format!("TWILIO_AUTH_TOKEN = {SECRET}\n").into(), "NAME=value"),
+        ("WEBHOOK_SECRET=\n".into(), "NAME=value"),
         (format!("\"{SECRET}\"\n").into(), "quotation marks"),
     ];
     for (saved, cause) in files {
@@ -75,6 +79,18 @@ fn flags_add_up_and_replace_the_environment() {
         .says("secret: 2");
     verify("--body -").env_remove("WEBHOOK_SECRET").run().wrong_call("no secret");
     verify("--body -").env("WEBHOOK_SECRET", "").run().wrong_call("is empty");
+}
+
+#[test]
+fn the_flag_after_an_unset_variable_is_not_the_secret() {
+    // The address is malformed, so that a listener that took the flag would end too.
+    let listen = |flags| command(&format!("listen --scheme meta --addr none {flags}")).run();
+    listen("--secret --print-body").wrong_call("--secret has no value");
+    listen("--secret --store=redis://:hunter2@127.0.0.1").wrong_call("--secret has no value");
+    listen("--verify-token --diagnose").wrong_call("--verify-token has no value");
+
+    let request = Delivery::new(scheme::github()).secret("--x7Qp").signed().unwrap();
+    command("verify --scheme github --secret --x7Qp").request(&request).run().exits(0);
 }
 
 #[test]

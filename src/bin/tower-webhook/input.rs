@@ -87,6 +87,15 @@ pub(crate) fn method(text: &str) -> Result<Method> {
     Ok(text.to_ascii_uppercase().parse()?)
 }
 
+/// A secret may start with a hyphen, so in `--secret $UNSET --inbox` clap takes the next flag for it.
+pub(crate) fn not_a_flag<'a>(flag: &str, text: &'a str) -> Result<&'a str> {
+    let name = text.strip_prefix("--").and_then(|rest| rest.split('=').next()).unwrap_or_default();
+    let is_word =
+        |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    ensure!(!name.split('-').all(is_word), "{flag} has no value: another flag follows it");
+    Ok(text)
+}
+
 /// To the inbox, a blank name would mean every endpoint.
 pub(crate) fn name(text: &str) -> Result<String> {
     ensure!(!text.trim().is_empty(), "it is blank");

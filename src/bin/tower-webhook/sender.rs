@@ -45,7 +45,10 @@ impl Window {
 
 impl Sender {
     pub(crate) fn secrets(&self) -> Result<Vec<Secret>> {
-        let mut secrets = Vec::from_iter(self.secrets.iter().map(Secret::new));
+        let mut secrets = Vec::new();
+        for text in &self.secrets {
+            secrets.push(Secret::new(input::not_a_flag("--secret", text)?));
+        }
         for (path, number) in self.secret_files.iter().zip(1..) {
             // Not the path, which may be the secret itself behind the wrong flag.
             secrets
@@ -64,13 +67,19 @@ impl Sender {
 /// One secret to a file: if each line were one, a comment would be a key that anyone can guess.
 fn from_file(path: &Path) -> Result<Secret> {
     let text = input::text(path)?;
-    let name =
-        text.trim().trim_start_matches("export ").split_once('=').map(|(name, _)| name.trim());
-    let is_variable = |name: &str| {
-        name.contains("SECRET") && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'_'))
-    };
-    ensure!(!name.is_some_and(is_variable), "it holds NAME=value; keep only the value");
+    ensure!(!is_assignment(&text), "it holds NAME=value; keep only the value");
     Ok(Secret::new(text).label(path.display().to_string()))
+}
+
+/// A line of a `.env` file. Without a value it may be base32 with its padding.
+fn is_assignment(text: &str) -> bool {
+    let line = text.trim().trim_start_matches("export ");
+    line.split_once('=').is_some_and(|(name, value)| {
+        let is_padding = value.bytes().all(|byte| byte == b'=') && !name.contains("SECRET");
+        !is_padding
+            && ["SECRET", "TOKEN", "KEY"].iter().any(|word| name.contains(word))
+            && name.trim().bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+    })
 }
 
 fn scheme_parser() -> impl TypedValueParser<Value = Scheme> {

@@ -136,7 +136,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn scheme(arguments: &Arguments, public_url: Option<&Url>) -> Result<Scheme> {
     let scheme = arguments.window.apply(arguments.sender.scheme.clone());
-    let scheme = arguments.verify_token.iter().fold(scheme, Scheme::verify_token);
+    let token =
+        arguments.verify_token.as_ref().map(|text| input::not_a_flag("--verify-token", text));
+    let scheme = token.transpose()?.into_iter().fold(scheme, Scheme::verify_token);
     let Some(url) = public_url else {
         ensure!(
             !scheme.signs_url(),
