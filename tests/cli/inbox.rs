@@ -59,6 +59,7 @@ fn an_event_is_acknowledged_retried_left_dead_and_replayed() {
             .inbox("show standard:::e1")
             .exits(0)
             .says("attempt 2")
+            .says(r"from the \u{1b}[2Jtarget")
             .says("503 Service Unavailable");
 
         assert_eq!(store.inbox("replay --dead --json").exits(0).json(), json!({ "replayed": 1 }));
@@ -148,6 +149,7 @@ fn a_senders_text_is_shown_as_text_and_its_body_is_saved_exactly() {
     assert_eq!(entry["id"], "a\x1b[2J");
     let (key, saved) = (entry["key"].as_str().unwrap(), folder.path().join("body"));
     store.inbox(&format!("show {key} --save-body {}", saved.display())).says(r"x-note: \u{9b}");
+    store.inbox(&format!("show {key}")).says(r#"{"id":"a\u001b[2J","#);
     assert_eq!(store.inbox(&format!("show {key} --json")).json()["body"], body);
     assert_eq!(fs::read_to_string(saved).unwrap(), body);
 }
@@ -161,6 +163,8 @@ fn a_wrong_call_creates_nothing() {
         ("list --since yesterday", "an age such as"),
         ("list --name=", "blank"),
         ("show e1", "endpoint:tenant:scope:id"),
+        ("show e\x1b[2J\u{9b}", r"e\u{1b}[2J\u{9b}"),
+        ("show --e\u{9b}", r"--e\u{9b}"),
         ("replay", "KEY"),
         ("replay --dead a:::b", "cannot be used with"),
     ];

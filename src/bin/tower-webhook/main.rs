@@ -45,16 +45,26 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments =
-        Arguments::try_parse().unwrap_or_else(|error| without_stray_value(error).exit());
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| fit_to_print(error).exit());
     arguments.command.run().await.unwrap_or_else(|error| {
         output::note(output::causes(&error));
         ExitCode::from(2)
     })
 }
 
-/// In `--secret old new`, the argument that clap would quote is a secret.
-fn without_stray_value(mut error: clap::Error) -> clap::Error {
+/// clap quotes arguments as they are, and a script may have taken one from a sender.
+fn fit_to_print(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        if let Some(ContextValue::String(text)) = error.get(kind)
+            && output::escaped(text) != *text
+        {
+            error.insert(kind, ContextValue::String(output::escaped(text)));
+            // A tip would quote it again.
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    // In `--secret old new`, the stray argument is a secret.
     let stray = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     if error.kind() == ErrorKind::UnknownArgument && !stray.starts_with('-') {
         error

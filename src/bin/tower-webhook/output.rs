@@ -32,8 +32,10 @@ pub(crate) fn json(object: &Value) {
     let _ = writeln!(stdout(), "{text}");
 }
 
+/// A backslash stays single, so that JSON, and text that is escaped already, read as they are.
 pub(crate) fn escaped(text: impl Display) -> String {
-    printable(&text.to_string(), usize::MAX)
+    let text = text.to_string();
+    Vec::from_iter(text.split('\\').map(|piece| printable(piece, usize::MAX))).join("\\")
 }
 
 /// An error and its causes, without those that an outer message has quoted already.
