@@ -154,6 +154,18 @@ fn a_senders_text_is_shown_as_text_and_its_body_is_saved_exactly() {
     assert_eq!(fs::read_to_string(saved).unwrap(), body);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error_and_a_closed_pipe_is_not() {
+    let (store, _folder) = Store::sqlite();
+    assert_eq!(store.listen("--scheme stripe").status(&event(scheme::stripe())), 200);
+    let list = || command(&format!("inbox list --json --store {}", store.0));
+    list().stdout(fs::File::create("/dev/full").unwrap()).run().wrong_call("cannot write");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    list().stdout(writer).run().exits(0);
+}
+
 #[test]
 fn a_wrong_call_creates_nothing() {
     let (store, folder) = Store::sqlite();

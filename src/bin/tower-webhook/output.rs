@@ -1,18 +1,33 @@
 //! Everything that the commands print. No control character gets through.
 //!
-//! A closed pipe is ignored: the exit code must still tell the verdict.
+//! A failed write stops nothing: the exit code must still tell the verdict.
 
 use std::{
     fmt::{Display, Write as _},
-    io::{Write, stderr, stdout},
+    io::{self, ErrorKind, Write, stderr, stdout},
+    sync::OnceLock,
 };
 
 use serde_json::Value;
 
 use crate::printable::printable;
 
+static FIRST_FAILURE: OnceLock<io::Error> = OnceLock::new();
+
 pub(crate) fn line(text: impl Display) {
-    let _ = writeln!(stdout(), "{}", escaped(text));
+    write_line(&escaped(text));
+}
+
+fn write_line(text: &str) {
+    if let Err(error) = writeln!(stdout(), "{text}") {
+        let _ = FIRST_FAILURE.set(error);
+    }
+}
+
+/// For a command whose output is its result. A reader that has gone, such as `head`, wants no more.
+pub(crate) fn ensure_written() -> anyhow::Result<()> {
+    let failure = FIRST_FAILURE.get().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+    failure.map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
 }
 
 /// A line for the person, apart from what a script reads.
@@ -29,7 +44,7 @@ pub(crate) fn json(object: &Value) {
             _ => write!(text, "\\u{unit:04x}"),
         };
     }
-    let _ = writeln!(stdout(), "{text}");
+    write_line(&text);
 }
 
 /// A backslash stays single, so that JSON, and text that is escaped already, read as they are.

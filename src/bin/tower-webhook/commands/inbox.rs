@@ -124,6 +124,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         Action::Prune { older_than } => format.total("pruned", inbox.prune(older_than).await?),
     }
     missed.iter().for_each(output::note);
+    output::ensure_written()?;
     Ok(if missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
