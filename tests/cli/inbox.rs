@@ -7,7 +7,7 @@ use tempfile::{TempDir, tempdir};
 use tower_webhook::scheme;
 
 use crate::{
-    servers::{Postgres, wait_until},
+    servers::{Postgres, free_port, wait_until},
     support::*,
 };
 
@@ -59,6 +59,7 @@ fn an_event_is_acknowledged_retried_left_dead_and_replayed() {
             .inbox("show standard:::e1")
             .exits(0)
             .says("attempt 2")
+            .says(r"from the \u{1b}[2Jtarget")
             .says("503 Service Unavailable");
 
         assert_eq!(store.inbox("replay --dead --json").exits(0).json(), json!({ "replayed": 1 }));
@@ -69,6 +70,21 @@ fn an_event_is_acknowledged_retried_left_dead_and_replayed() {
         assert_eq!(store.list("--state done")[0]["attempts"], 5);
         assert!(target.seen().iter().all(|seen| seen.body() == &b"\xff\r\n"[..] && seen.headers()["webhook-id"] == "e1"));
     }
+}
+
+#[test]
+fn why_a_target_cannot_be_reached_is_recorded_and_is_kept_from_the_sender() {
+    let (store, _folder) = Store::sqlite();
+    let forward = format!("--scheme standard --forward http://127.0.0.1:{}/hunter2", free_port());
+    let delivery = event(scheme::standard()).id("e1");
+    let listener = store.listen(&format!("{forward} --retry 0s"));
+    assert_eq!(listener.status(&delivery), 200);
+    store.wait_for("dead", 1);
+    store.inbox("show standard:::e1").says("502 Bad Gateway").says("refused");
+
+    let inline = listen(&forward);
+    let answer = inline.begin(delivery.signed().unwrap()).text();
+    assert!(answer.ends_with("the handler cannot be reached"), "{answer}");
 }
 
 #[test]
@@ -133,8 +149,21 @@ fn a_senders_text_is_shown_as_text_and_its_body_is_saved_exactly() {
     assert_eq!(entry["id"], "a\x1b[2J");
     let (key, saved) = (entry["key"].as_str().unwrap(), folder.path().join("body"));
     store.inbox(&format!("show {key} --save-body {}", saved.display())).says(r"x-note: \u{9b}");
+    store.inbox(&format!("show {key}")).says(r#"{"id":"a\u001b[2J","#);
     assert_eq!(store.inbox(&format!("show {key} --json")).json()["body"], body);
     assert_eq!(fs::read_to_string(saved).unwrap(), body);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error_and_a_closed_pipe_is_not() {
+    let (store, _folder) = Store::sqlite();
+    assert_eq!(store.listen("--scheme stripe").status(&event(scheme::stripe())), 200);
+    let list = || command(&format!("inbox list --json --store {}", store.0));
+    list().stdout(fs::File::create("/dev/full").unwrap()).run().wrong_call("cannot write");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    list().stdout(writer).run().exits(0);
 }
 
 #[test]
@@ -146,6 +175,8 @@ fn a_wrong_call_creates_nothing() {
         ("list --since yesterday", "an age such as"),
         ("list --name=", "blank"),
         ("show e1", "endpoint:tenant:scope:id"),
+        ("show e\x1b[2J\u{9b}", r"e\u{1b}[2J\u{9b}"),
+        ("show --e\u{9b}", r"--e\u{9b}"),
         ("replay", "KEY"),
         ("replay --dead a:::b", "cannot be used with"),
     ];

@@ -127,6 +127,18 @@ fn reserialised_json() {
 }
 
 #[test]
+fn json_as_python_writes_it() {
+    let arrived =
+        "{\"é\":[2,1e-07],\"a b\":{\"y\":\"\x7f\",\"x\":10000000000000000000000},\"a\":1.50}";
+    let by_default = r#"{"\u00e9": [2, 1e-07], "a b": {"y": "\u007f", "x": 10000000000000000000000}, "a": 1.50}"#;
+    let with_sorted_keys = r#"{"a": 1.50, "a b": {"x": 10000000000000000000000, "y": "\u007f"}, "\u00e9": [2, 1e-07]}"#;
+    assert_eq!(changed(by_default, arrived), [Hint::Reserialised]);
+    assert_eq!(changed(arrived, by_default), [Hint::Reserialised]);
+    assert_eq!(changed(with_sorted_keys, arrived), [Hint::Reserialised]);
+    assert_eq!(changed(with_sorted_keys, by_default), [Hint::Reserialised]);
+}
+
+#[test]
 fn a_compressed_body() {
     let plain = COMPACT.as_bytes();
     assert_eq!(changed(plain, gzip(plain)), [Hint::Compressed]);
@@ -164,6 +176,35 @@ fn the_secret_decoded_instead_of_as_text() {
     let as_bytes = Secret::from_bytes(SECRET);
     let delivery = Delivery::new("{}").signed();
     assert_eq!(hints(&delivery, scheme::standard(), as_bytes), [Hint::SecretDecoded]);
+}
+
+#[test]
+fn a_hint_about_the_secret_fits_how_the_scheme_reads_it() {
+    use scheme::KeyFormat::*;
+    let (hex, unprefixed) = ("ab".repeat(16), &SECRET["whsec_".len()..]);
+    let cases = [
+        (Base64, &*hex, vec![0xab; 16], Hint::SecretEncoding),
+        (Hex, &hex, STANDARD.decode(&hex).unwrap(), Hint::SecretEncoding),
+        (Base64, SECRET, format!("{SECRET}\n").into(), Hint::SecretAsText),
+        (TextOrBase64, SECRET, unprefixed.into(), Hint::SecretPrefix),
+        (Base64IfPrefixed, unprefixed, SECRET.into(), Hint::SecretPrefix),
+    ];
+    for (format, secret, key, hint) in cases {
+        let delivery = signed_with(scheme::github(), key);
+        assert_eq!(
+            hints(&delivery, scheme::github().key_format(format), secret),
+            [hint],
+            "{format:?}"
+        );
+    }
+}
+
+#[test]
+fn a_hint_claims_no_more_than_is_known() {
+    let told = |delivery| diagnose(&delivery, scheme::standard(), &[SECRET.into()]).to_string();
+    let inflated = Delivery::new(gzip(b"{}")).signed().body("{}").set("content-encoding", "gzip");
+    assert!(told(inflated).contains("or its Content-Encoding says so"));
+    assert!(told(Delivery::new("{}").signed_at(NOW * 1_000_000)).contains("another unit"));
 }
 
 #[test]
@@ -260,6 +301,17 @@ fn a_different_url() {
         }
         assert_eq!(hints(&seen(sender(), "https://elsewhere.example/"), preset(name), SECRET), []);
     }
+}
+
+#[test]
+fn a_url_that_a_proxy_changed() {
+    let seen = |called| Delivery::from(kit(scheme::square()).to(called).signed().unwrap()).to("/x");
+    let at =
+        |origin: &str, delivery| hints(&delivery, scheme::square().public_origin(origin), SECRET);
+    assert_eq!(at("http://h:3000", seen("https://h/x")), [Hint::OtherUrl(UrlDifference::Protocol)]);
+
+    let balanced = seen("https://h:4433/x").set("host", "h").set("x-forwarded-port", "4433");
+    assert_eq!(at("http://app", balanced), [Hint::OtherUrl(UrlDifference::Forwarded)]);
 }
 
 #[cfg(feature = "sha1")]

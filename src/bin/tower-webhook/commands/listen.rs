@@ -136,7 +136,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn scheme(arguments: &Arguments, public_url: Option<&Url>) -> Result<Scheme> {
     let scheme = arguments.window.apply(arguments.sender.scheme.clone());
-    let scheme = arguments.verify_token.iter().fold(scheme, Scheme::verify_token);
+    let token =
+        arguments.verify_token.as_ref().map(|text| input::not_a_flag("--verify-token", text));
+    let scheme = token.transpose()?.into_iter().fold(scheme, Scheme::verify_token);
     let Some(url) = public_url else {
         ensure!(
             !scheme.signs_url(),
@@ -155,7 +157,7 @@ fn handler(forward: Option<Forward>, print_body: bool) -> Router {
             output::line(String::from_utf8_lossy(event.body()));
         }
         match forward {
-            Some(forward) => forward.pass_on(parts, event.body().clone()).await,
+            Some(forward) => forward.pass_on(parts, &event).await,
             None => ().into_response(),
         }
     })
