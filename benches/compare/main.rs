@@ -19,6 +19,7 @@ mod servers;
 mod stores;
 mod timing;
 mod verify;
+mod wide;
 
 use report::Report;
 
@@ -42,6 +43,9 @@ fn main() -> std::io::Result<()> {
         ("layer", layer::run),
         ("server", server::run),
         ("footprint", footprint::run),
+        ("wide", wide::run),
+        #[cfg(feature = "cli")]
+        ("command", wide::command),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("stores", stores::run),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]

@@ -70,9 +70,7 @@ impl Admission {
         };
         let mut account = self.budget.account();
         // A wrapper further out may hide the length from the body's own hint.
-        let body = match body.size_hint().exact().is_none()
-            && declared_length(parts) > Some(limit as u64)
-        {
+        let body = match declared_length(parts) > Some(limit as u64) {
             true => Some(Err(ReadError::TooLarge)),
             false => {
                 within(|| Instant::now() + self.body_timeout, read(body, limit, Some(&mut account)))

@@ -1,9 +1,12 @@
 //! The way of a request: admission, claim, handler, record, answer.
-//!
-//! The two futures here take their arguments by `async move`. An `async fn` would hold each twice,
-//! and allocators are much slower above a kilobyte.
+#![expect(
+    clippy::manual_async_fn,
+    reason = "an async fn holds its arguments twice, and allocators slow down above a kilobyte"
+)]
 
-use std::{fmt, future::poll_fn, panic::resume_unwind, pin::pin, sync::Arc, time::Duration};
+use std::{
+    fmt, future::poll_fn, mem::take, panic::resume_unwind, pin::pin, sync::Arc, time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Request, Response, header::Entry, request::Parts};
@@ -52,7 +55,7 @@ pub(super) struct Arrival {
 /// A verified request, ready for the handler.
 pub(super) struct Delivery {
     request: Request<RequestBody>,
-    pub(super) arrival: Arrival,
+    arrival: Arrival,
     ticket: Option<Arc<Ticket>>,
 }
 
@@ -78,7 +81,7 @@ enum Failure<B, E> {
 impl Endpoint {
     pub(super) fn receive<S, In, Out>(
         self: Arc<Self>,
-        mut inner: S,
+        inner: S,
         request: Request<In>,
     ) -> impl Future<Output = Result<Answer<Out>, S::Error>>
     where
@@ -94,23 +97,23 @@ impl Endpoint {
             }
             let arrival =
                 Arrival { protocol: Protocol::of(&parts.headers), stopwatch: Stopwatch::start() };
-            let verified = match self.admission.admit(&mut parts, pin!(body)).await {
-                Ok(verified) => verified,
-                Err(stopped) => return Ok(self.stop(arrival, stopped)),
+            let handing_over = {
+                let verified = match self.admission.admit(&mut parts, pin!(body)).await {
+                    Ok(verified) => verified,
+                    Err(stopped) => return Ok(self.stop(arrival, stopped)),
+                };
+                if arrival.stopwatch.is_running() {
+                    self.measure(&verified);
+                }
+                let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
+                #[cfg(any(feature = "postgres", feature = "sqlite"))]
+                if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
+                    return self.enqueue(queue, inner, arrival, parts, verified, keyed).await;
+                }
+                let delivery = self.prepare(arrival, parts, verified, keyed);
+                self.run_inline(inner, delivery)
             };
-            if arrival.stopwatch.is_running() {
-                self.measure(&verified);
-            }
-            let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
-            if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
-                return self.enqueue(queue, inner, arrival, parts, verified, keyed).await;
-            }
-            let delivery = self.prepare(arrival, parts, verified, keyed);
-            match self.ready(&mut inner, &delivery).await {
-                Some(answer) => answer,
-                None => Detach::new(self.run_once(inner, delivery)).await,
-            }
+            handing_over.await
         }
     }
 
@@ -141,28 +144,31 @@ impl Endpoint {
         Delivery { request: for_handler(parts, verified), arrival, ticket }
     }
 
-    /// Readies the inner service, or gives the answer if it cannot. This comes after verifying, so
-    /// that a stranger's upload holds none of its permits.
-    pub(super) async fn ready<S: Inner<Out>, Out>(
-        &self,
-        inner: &mut S,
-        delivery: &Delivery,
-    ) -> Option<Result<Answer<Out>, S::Error>> {
-        let deadline = || Instant::now() + self.dedup.handler_timeout();
-        let outcome = |kind| Outcome::new(kind, delivery.key());
-        match within(deadline, poll_fn(|cx| inner.poll_ready(cx))).await {
-            Some(Ok(())) => None,
-            Some(Err(error)) => {
-                self.report(delivery.arrival, &outcome(OutcomeKind::HandlerFailed));
-                Some(Err(error))
-            }
-            None => Some(Ok(self.fail(delivery.arrival, outcome(OutcomeKind::HandlerTimedOut)))),
+    pub(super) fn run_inline<S: Inner<Out>, Out>(
+        self: Arc<Self>,
+        mut inner: S,
+        delivery: Delivery,
+    ) -> impl Future<Output = Result<Answer<Out>, S::Error>>
+    where
+        Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        async move {
+            // After verifying, so that a stranger's upload holds no permit of the inner service.
+            let deadline = || Instant::now() + self.dedup.handler_timeout();
+            let ready = within(deadline, poll_fn(|cx| inner.poll_ready(cx))).await;
+            let outcome = |kind| Outcome::new(kind, delivery.key());
+            let Some(ready) = ready else {
+                return Ok(self.fail(delivery.arrival, outcome(OutcomeKind::HandlerTimedOut)));
+            };
+            ready.inspect_err(|_| {
+                self.report(delivery.arrival, &outcome(OutcomeKind::HandlerFailed))
+            })?;
+            Detach::new(self.run_once(inner, delivery)).await
         }
     }
 
     /// Everything from the claim on, which outlives a sender that hangs up.
-    #[expect(clippy::manual_async_fn, reason = "see the top of the file")]
-    pub(super) fn run_once<S: Inner<Out>, Out>(
+    fn run_once<S: Inner<Out>, Out>(
         self: Arc<Self>,
         mut inner: S,
         mut delivery: Delivery,
@@ -178,7 +184,8 @@ impl Endpoint {
             };
             let claimed = attempt.is_claimed();
             let work = pin!(async {
-                let reply = inner.call(delivery.request).await.map_err(Failure::Error)?;
+                let reply =
+                    inner.call(take(&mut delivery.request)).await.map_err(Failure::Error)?;
                 if reply.status().is_success() && reply.extensions().get::<Unhandled>().is_some() {
                     return Err(Failure::Unhandled);
                 }

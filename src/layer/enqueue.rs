@@ -25,7 +25,7 @@ impl Endpoint {
     pub(super) fn enqueue<S: Inner<Out>, Out>(
         self: Arc<Self>,
         queue: Arc<Queue>,
-        mut inner: S,
+        inner: S,
         arrival: Arrival,
         parts: Parts,
         verified: Verified,
@@ -56,10 +56,7 @@ impl Endpoint {
             match not_run {
                 NotRun::Store(error) if self.dedup.runs_through_outages() => {
                     tracing::error!(target: "tower_webhook", %key, %error, "running an event inline, since the inbox is down");
-                    match self.ready(&mut inner, &delivery).await {
-                        Some(answer) => answer,
-                        None => Box::pin(self.run_once(inner, delivery)).await,
-                    }
+                    self.run_inline(inner, delivery).await
                 }
                 not_run => Ok(self.decline(not_run, &delivery, Some(key))),
             }

@@ -93,10 +93,20 @@ impl Field {
 
     pub(crate) fn is_in(&self, body: &[u8]) -> bool {
         // Searching for a word is many times quicker than walking the JSON to find it absent.
-        let word = self.required.as_ref().filter(|word| {
+        let last_key = match &self.place {
+            Place::Json(path) => path.rsplit('.').next(),
+            _ => None,
+        };
+        let word = self.required.as_deref().or(last_key).filter(|word| {
             word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
         });
+        let may_have_an_empty_list = || {
+            payload::is_form(body)
+                || memchr::memchr_iter(b']', body)
+                    .any(|end| body[..end].trim_ascii_end().ends_with(b"["))
+        };
         word.is_none_or(|word| memchr::memmem::find(body, word.as_bytes()).is_some())
+            && (!matches!(self.place, Place::EmptyList(_)) || may_have_an_empty_list())
             && self.read(None, "", body).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! The cache of tenants, and the lookups that fill it.
+//! The lookups that fill the cache of tenants.
 
 use std::{
     collections::HashMap,
@@ -11,19 +11,20 @@ use std::{
     time::Duration,
 };
 
-use foldhash::fast::RandomState;
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
 use http::request::Parts;
-use moka::sync::Cache;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{Tenant, Tenants};
+use super::{
+    Tenant, Tenants,
+    cache::{Cache, Known},
+};
 use crate::{
     clock::since_epoch,
     crypto::VerifyingKey,
@@ -36,28 +37,15 @@ use crate::{
 /// Forged requests can have a known tenant looked up this often.
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 
-/// An entry outlives its lifetime by this much, only as proof that its tenant is no stranger.
-const RECOGNISED_FOR: Duration = Duration::from_secs(24 * 3600);
-
 pub(crate) struct Directory {
     settings: Tenants,
     engine: Engine,
     /// Holds only texts under which a signature has verified, so strangers can neither grow it nor
     /// push anything out. And a tenant that was created a moment ago is not refused as unknown.
-    known: Cache<String, Arc<Known>, RandomState>,
+    known: Cache,
     flights: Mutex<Flights>,
     turns: Semaphore,
     strangers_turns: Semaphore,
-}
-
-struct Known {
-    name: Arc<str>,
-    keys: Keys,
-    asked_at: Instant,
-    epoch: u64,
-    invalidated: AtomicBool,
-    /// When it was last looked up, with or without success.
-    tried_at: Mutex<Instant>,
 }
 
 pub(crate) enum Verdict<T> {
@@ -103,10 +91,7 @@ impl Directory {
             ));
         }
         Ok(Arc::new(Self {
-            known: Cache::builder()
-                .max_capacity(settings.capacity)
-                .time_to_live(settings.lifetime + RECOGNISED_FOR)
-                .build_with_hasher(RandomState::default()),
+            known: Cache::new(settings.capacity),
             flights: Mutex::default(),
             turns: Semaphore::new(settings.concurrency),
             strangers_turns: Semaphore::new(settings.concurrency.div_ceil(2)),
@@ -159,23 +144,18 @@ impl Directory {
         let verdict = verify(&found.keys);
         if let Verdict::Matched(_) = verdict {
             let flights = lock(&self.flights);
-            if flights.epoch == found.epoch && !self.known.contains_key(text) {
-                self.known.insert(text.into(), found);
+            if flights.epoch == found.epoch && self.known.get(text).is_none() {
+                self.known.insert(text, found);
             }
         }
         Ok(Some(verdict.into_output()))
     }
 
-    /// Entries are marked and not removed, so that their tenants keep their claim to a turn.
     pub(crate) fn invalidate(&self, name: &str) {
         let mut flights = lock(&self.flights);
         flights.epoch += 1;
         flights.running.clear();
-        for (_, known) in
-            self.known.iter().filter(|(text, known)| *known.name == *name || **text == name)
-        {
-            known.invalidated.store(true, SeqCst);
-        }
+        self.known.invalidate(name);
     }
 
     fn is_fresh(&self, known: &Known, at: Instant) -> bool {
@@ -239,8 +219,8 @@ impl Directory {
         if flights.epoch == epoch {
             flights.running.remove(&text);
             match &found {
-                Ok(Some(known)) if before.is_some() => self.known.insert(text, known.clone()),
-                Ok(None) if before.is_some() => self.known.invalidate(&text),
+                Ok(Some(known)) if before.is_some() => self.known.insert(&text, known.clone()),
+                Ok(None) if before.is_some() => self.known.remove(&text),
                 _ => {}
             }
         }

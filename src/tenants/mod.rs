@@ -1,5 +1,6 @@
 //! Secrets that are looked up for each tenant.
 
+mod cache;
 mod directory;
 mod selector;
 
