@@ -26,6 +26,8 @@
 //! | acknowledge at once and process later | the [inbox](manual::inbox) |
 //! | verify or deduplicate without tower | [`Verifier`], [`Dedup`] |
 //! | send webhooks | [`Signer`], [`SignLayer`] |
+//! | test a handler | the [`testing`](manual::testing) feature |
+//! | find why a signature fails | [troubleshooting](manual::troubleshooting) |
 //! | learn how it works, and its limits | [`manual`] |
 //!
 //! # Features
@@ -35,6 +37,10 @@
 //! - `ed25519`: Discord, and Standard Webhooks `v1a` signatures.
 //! - `ecdsa`: SendGrid.
 //! - `sha1`: Twilio and Vercel.
+//! - `testing`: signed requests, a fake clock and a store that fails, for your tests.
+//! - `diagnosis`: `Diagnoser`, which finds why a signature does not match.
+//! - `metrics`: [counters and histograms](manual::operations), on the `metrics` crate.
+//! - `cli`: the [`tower-webhook` command](manual::command).
 
 // A module imports only from the groups above it, and the leaves from one another.
 mod clock;

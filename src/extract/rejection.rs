@@ -54,9 +54,18 @@ impl Error for ExtractRejection {}
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 impl IntoResponse for crate::dedup::TransactionError {
     fn into_response(self) -> Response {
-        // A database's message can quote a value from the body.
-        let error = crate::printable::printable(&self.to_string(), 256);
-        tracing::error!(target: "tower_webhook", "a transaction failed: {error}");
+        // A database's own message can quote a value from the body.
+        let refused = match &self {
+            Self::Database(error) => error.as_database_error(),
+            _ => None,
+        };
+        match refused {
+            Some(error) => {
+                let (code, kind, constraint) = (error.code(), error.kind(), error.constraint());
+                tracing::error!(target: "tower_webhook", code = code.as_deref(), ?kind, constraint, "the database refused a transaction");
+            }
+            None => tracing::error!(target: "tower_webhook", "a transaction failed: {self}"),
+        }
         (StatusCode::SERVICE_UNAVAILABLE, "a transaction failed").into_response()
     }
 }

@@ -7,7 +7,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use axum::extract::MatchedPath;
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Request, header::HOST, request::Parts};
+use http::{HeaderName, HeaderValue, Request, Uri, header::HOST, request::Parts};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use crate::{
@@ -44,7 +44,7 @@ pub(super) fn write(parts: &Parts, verified: &Verified) -> Vec<u8> {
         (TENANT, verified.tenant()),
         (ROUTE, parts.extensions.get().map(MatchedPath::as_str)),
         (METHOD, Some(parts.method.as_str())),
-        (TARGET, uri.path_and_query().map(|target| target.as_str())),
+        (TARGET, Some(&*without_credentials(uri))),
         (SECRET_INDEX, Some(&*verified.secret_index().to_string())),
         (SECRET_LABEL, verified.secret_label()),
         (SIGNED_AT, signed_at.as_deref()),
@@ -71,6 +71,21 @@ fn is_credential(plan: &Plan, name: &HeaderName, value: &HeaderValue) -> bool {
         None if name == "idempotency-key" => false,
         None => value.is_sensitive() || CREDENTIALS.iter().any(|word| name.as_str().contains(word)),
     }
+}
+
+/// The path, and the query without parameters such as `token` or `api_key`.
+fn without_credentials(uri: &Uri) -> String {
+    let Some(query) = uri.query() else { return uri.path().into() };
+    let kept = query.split('&').filter(|parameter| {
+        let name = parameter
+            .split('=')
+            .next()
+            .unwrap_or_default()
+            .to_ascii_lowercase()
+            .replace(['-', '_'], "");
+        !["token", "secret", "password", "apikey"].iter().any(|word| name.ends_with(word))
+    });
+    format!("{}?{}", uri.path(), Vec::from_iter(kept).join("&"))
 }
 
 pub(super) fn first_characters(text: &str, most: usize) -> &str {

@@ -17,20 +17,20 @@ use tower_service::Service;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 use super::worker::FromWorker;
 use super::{
-    Outcome, OutcomeKind, RequestBody, ResponseBody, Unhandled,
-    admission::{Admission, Stopped},
-    answer::{Answer, Answers, Protocol, judge},
+    Outcome, OutcomeKind, RequestBody, Unhandled,
+    admission::Admission,
+    answer::{Answer, Answers, judge},
     body::for_handler,
+    ending::Arrival,
     keying::Keying,
 };
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 use crate::inbox::Queue;
 use crate::{
     deadline::within,
-    dedup::{Dedup, Detach, Ended, NotRun},
+    dedup::{Dedup, Detach, Ended},
     error::BoxError,
     key::Key,
-    meters::{Metric, Stopwatch},
     ticket::Ticket,
     token::Token,
     verify::Verified,
@@ -43,13 +43,6 @@ pub(super) struct Endpoint {
     pub(super) answers: Answers,
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub(super) queue: Option<Arc<Queue>>,
-}
-
-/// What the answer to a request needs of it.
-#[derive(Clone, Copy)]
-pub(super) struct Arrival {
-    pub(super) protocol: Protocol,
-    stopwatch: Stopwatch,
 }
 
 /// A verified request, ready for the handler.
@@ -95,16 +88,13 @@ impl Endpoint {
             if let Some(mark) = FromWorker::on(&parts, self.dedup.endpoint()) {
                 return Box::pin(mark.pass(inner, parts)).await;
             }
-            let arrival =
-                Arrival { protocol: Protocol::of(&parts.headers), stopwatch: Stopwatch::start() };
+            let arrival = Arrival::of(&parts);
             let handing_over = {
                 let verified = match self.admission.admit(&mut parts, pin!(body)).await {
                     Ok(verified) => verified,
                     Err(stopped) => return Ok(self.stop(arrival, stopped)),
                 };
-                if arrival.stopwatch.is_running() {
-                    self.measure(&verified);
-                }
+                self.measure(arrival, &verified);
                 let keyed = self.keying.key(self.dedup.endpoint(), &parts, &verified);
                 #[cfg(any(feature = "postgres", feature = "sqlite"))]
                 if let Some(queue) = self.queue.clone().filter(|_| !verified.reply_matters()) {
@@ -180,7 +170,14 @@ impl Endpoint {
             let (key, arrival) = (delivery.key(), delivery.arrival);
             let mut attempt = match self.dedup.begin(delivery.ticket.take()).await {
                 Ok(attempt) => attempt,
-                Err(not_run) => return Ok(self.decline(not_run, &delivery, key)),
+                Err(not_run) => {
+                    return Ok(self.decline(
+                        not_run,
+                        arrival,
+                        delivery.request.extensions().get(),
+                        key,
+                    ));
+                }
             };
             let claimed = attempt.is_claimed();
             let work = pin!(async {
@@ -216,72 +213,6 @@ impl Endpoint {
                     resume_unwind(panic)
                 }
             }
-        }
-    }
-
-    fn stop<B>(&self, arrival: Arrival, stopped: Stopped) -> Answer<B> {
-        let outcome = match stopped {
-            Stopped::Handshake(reply) => {
-                let reply = reply.map(|body| ResponseBody::buffered(body, None));
-                return self.finish(arrival, reply, Outcome::new(OutcomeKind::Handshake, None));
-            }
-            Stopped::Refused(refusal) => Outcome::refused(refusal),
-            Stopped::LookupFailed(error) => Outcome::lookup_failed(error),
-            Stopped::Overloaded => Outcome::new(OutcomeKind::Overloaded, None),
-        };
-        self.fail(arrival, outcome)
-    }
-
-    pub(super) fn decline<B>(
-        &self,
-        not_run: NotRun,
-        delivery: &Delivery,
-        key: Option<Key>,
-    ) -> Answer<B> {
-        let Delivery { request, arrival, .. } = delivery;
-        let outcome = match not_run {
-            NotRun::Duplicate => {
-                let answer = self.answers.duplicate(arrival.protocol, request.extensions().get());
-                return self.finish(*arrival, answer, Outcome::new(OutcomeKind::Duplicate, key));
-            }
-            NotRun::InFlight => Outcome::new(OutcomeKind::InFlight, key),
-            NotRun::ShuttingDown => Outcome::new(OutcomeKind::ShuttingDown, key),
-            NotRun::Store(error) => Outcome::store_failed(error, key),
-        };
-        self.fail(*arrival, outcome)
-    }
-
-    fn fail<B>(&self, arrival: Arrival, outcome: Outcome) -> Answer<B> {
-        self.finish(arrival, self.answers.failure(arrival.protocol, &outcome), outcome)
-    }
-
-    pub(super) fn finish<B>(
-        &self,
-        arrival: Arrival,
-        mut answer: Answer<B>,
-        outcome: Outcome,
-    ) -> Answer<B> {
-        self.report(arrival, &outcome);
-        answer.extensions_mut().insert(outcome);
-        answer
-    }
-
-    fn report(&self, arrival: Arrival, outcome: &Outcome) {
-        outcome.log(self.dedup.endpoint());
-        if arrival.stopwatch.is_running() {
-            outcome.measure(self.dedup.endpoint(), arrival.stopwatch);
-        }
-    }
-
-    fn measure(&self, verified: &Verified) {
-        let endpoint = ("endpoint", self.dedup.endpoint());
-        // Tenants' labels could be as many as the tenants.
-        let label = verified.secret_label().filter(|_| verified.tenant().is_none());
-        let index = verified.secret_index().to_string();
-        Metric::SecretMatches.record(&[endpoint, ("secret", label.unwrap_or(&index))], 1.0);
-        if let Some(signed_at) = verified.signed_at {
-            let skew = self.admission.engine.now().as_secs_f64() - signed_at.as_secs_f64();
-            Metric::ClockSkewSeconds.record(&[endpoint], skew);
         }
     }
 }

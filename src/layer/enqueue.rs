@@ -9,7 +9,8 @@ use http_body::Body;
 use super::{
     Outcome, OutcomeKind,
     answer::Answer,
-    endpoint::{Arrival, Endpoint, Inner},
+    ending::Arrival,
+    endpoint::{Endpoint, Inner},
 };
 use crate::{
     dedup::{Detach, NotRun},
@@ -52,13 +53,13 @@ impl Endpoint {
                     Outcome::new(OutcomeKind::Queued, Some(key)),
                 ));
             };
-            let delivery = self.prepare(arrival, parts, verified, keyed);
             match not_run {
                 NotRun::Store(error) if self.dedup.runs_through_outages() => {
                     tracing::error!(target: "tower_webhook", %key, %error, "running an event inline, since the inbox is down");
+                    let delivery = self.prepare(arrival, parts, verified, keyed);
                     self.run_inline(inner, delivery).await
                 }
-                not_run => Ok(self.decline(not_run, &delivery, Some(key))),
+                not_run => Ok(self.decline(not_run, arrival, Some(&verified), Some(key))),
             }
         })
     }

@@ -6,6 +6,7 @@ mod body;
 mod budget;
 mod buffer;
 mod builder;
+mod ending;
 mod endpoint;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod enqueue;

@@ -205,10 +205,12 @@ async fn no_credential_is_stored<DB: Sql>(store: SqlStore<DB>) {
         "cf-access-client-secret",
         "x-telegram-bot-api-secret-token",
     ];
-    let request =
-        names.iter().fold(Request::post("http://app:hunter2@example.com/hook"), |request, name| {
-            request.header(*name, "hunter2")
-        });
+    let request = names.iter().fold(
+        Request::post(
+            "http://app:hunter2@example.com/hook?Token=hunter2&a=%20&api_key=hunter2&keyword",
+        ),
+        |request, name| request.header(*name, "hunter2"),
+    );
     let request = request
         .header("x-private", marked)
         .header("idempotency-key", "a")
@@ -226,6 +228,7 @@ async fn no_credential_is_stored<DB: Sql>(store: SqlStore<DB>) {
         headers,
         [r#"host: "example.com""#, r#"idempotency-key: "a""#, r#"x-gitlab-event: "Push Hook""#]
     );
+    assert_eq!(stored.uri(), "/hook?a=%20&keyword");
     let rows_with = async |text: &str| {
         run(
             store.pool(),

@@ -1,0 +1,100 @@
+//! Every end of a request gets its answer, its log line and its metrics here.
+
+use http::request::Parts;
+
+use super::{
+    Outcome, OutcomeKind, ResponseBody,
+    admission::Stopped,
+    answer::{Answer, Protocol},
+    endpoint::Endpoint,
+};
+use crate::{
+    dedup::NotRun,
+    key::Key,
+    meters::{Metric, Stopwatch},
+    verify::Verified,
+};
+
+/// What the end of a request needs of its start.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) protocol: Protocol,
+    stopwatch: Stopwatch,
+}
+
+impl Arrival {
+    pub(super) fn of(parts: &Parts) -> Self {
+        Self { protocol: Protocol::of(&parts.headers), stopwatch: Stopwatch::start() }
+    }
+}
+
+impl Endpoint {
+    pub(super) fn stop<B>(&self, arrival: Arrival, stopped: Stopped) -> Answer<B> {
+        let outcome = match stopped {
+            Stopped::Handshake(reply) => {
+                let reply = reply.map(|body| ResponseBody::buffered(body, None));
+                return self.finish(arrival, reply, Outcome::new(OutcomeKind::Handshake, None));
+            }
+            Stopped::Refused(refusal) => Outcome::refused(refusal),
+            Stopped::LookupFailed(error) => Outcome::lookup_failed(error),
+            Stopped::Overloaded => Outcome::new(OutcomeKind::Overloaded, None),
+        };
+        self.fail(arrival, outcome)
+    }
+
+    pub(super) fn decline<B>(
+        &self,
+        not_run: NotRun,
+        arrival: Arrival,
+        verified: Option<&Verified>,
+        key: Option<Key>,
+    ) -> Answer<B> {
+        let outcome = match not_run {
+            NotRun::Duplicate => {
+                let answer = self.answers.duplicate(arrival.protocol, verified);
+                return self.finish(arrival, answer, Outcome::new(OutcomeKind::Duplicate, key));
+            }
+            NotRun::InFlight => Outcome::new(OutcomeKind::InFlight, key),
+            NotRun::ShuttingDown => Outcome::new(OutcomeKind::ShuttingDown, key),
+            NotRun::Store(error) => Outcome::store_failed(error, key),
+        };
+        self.fail(arrival, outcome)
+    }
+
+    pub(super) fn fail<B>(&self, arrival: Arrival, outcome: Outcome) -> Answer<B> {
+        self.finish(arrival, self.answers.failure(arrival.protocol, &outcome), outcome)
+    }
+
+    pub(super) fn finish<B>(
+        &self,
+        arrival: Arrival,
+        mut answer: Answer<B>,
+        outcome: Outcome,
+    ) -> Answer<B> {
+        self.report(arrival, &outcome);
+        answer.extensions_mut().insert(outcome);
+        answer
+    }
+
+    pub(super) fn report(&self, arrival: Arrival, outcome: &Outcome) {
+        outcome.log(self.dedup.endpoint());
+        if arrival.stopwatch.is_running() {
+            outcome.measure(self.dedup.endpoint(), arrival.stopwatch);
+        }
+    }
+
+    pub(super) fn measure(&self, arrival: Arrival, verified: &Verified) {
+        if !arrival.stopwatch.is_running() {
+            return;
+        }
+        let endpoint = ("endpoint", self.dedup.endpoint());
+        // Tenants' labels could be as many as the tenants.
+        let label = verified.secret_label().filter(|_| verified.tenant().is_none());
+        let index = verified.secret_index().to_string();
+        Metric::SecretMatches.record(&[endpoint, ("secret", label.unwrap_or(&index))], 1.0);
+        if let Some(signed_at) = verified.signed_at {
+            let skew = self.admission.engine.now().as_secs_f64() - signed_at.as_secs_f64();
+            Metric::ClockSkewSeconds.record(&[endpoint], skew);
+        }
+    }
+}
