@@ -28,8 +28,11 @@ impl Content<'_> {
     pub(crate) fn could_have_moved(&self) -> bool {
         let opens_as_json =
             matches!(self.body, [] | [b'{', ..] | [b'[', b'{' | b' ' | b'\r' | b'\n', ..] | b"[]");
-        self.parts.contains(&Part::JsonBody)
-            && (!opens_as_json || self.url.contains('{') || self.url.ends_with('['))
+        // An empty list is the one body that fits in a URL whole and has no brace.
+        let url_holds_json = self.url.contains('{')
+            || self.url.ends_with('[')
+            || (self.body.is_empty() && self.url.ends_with("[]"));
+        self.parts.contains(&Part::JsonBody) && (!opens_as_json || url_holds_json)
     }
 
     /// In pieces, so that the body is not copied.
