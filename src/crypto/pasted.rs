@@ -21,6 +21,8 @@ const BASE64: GeneralPurpose =
 
 pub(crate) const SHARED_PREFIX: &str = "whsec_";
 
+const HALVES: [(&str, Half); 2] = [("whpk_", Half::Public), ("whsk_", Half::Private)];
+
 pub(crate) struct KeyBytes {
     pub(super) algorithm: Algorithm,
     /// Which half of a key pair the text says that it is.
@@ -58,14 +60,15 @@ pub(super) fn read(material: &Material, scheme: &Scheme) -> Result<Vec<KeyBytes>
     let shared = |bytes| KeyBytes { algorithm: scheme.signatures[0].algorithm, half: None, bytes };
     let text = match material {
         // A key pair's text that was read from a file must not become an HMAC key either.
-        Material::Exact(bytes) if bytes.starts_with(b"whpk_") || bytes.starts_with(b"whsk_") => {
-            return Err(Unusable::TextAsBytes);
+        Material::Exact(bytes) if spells_key_pair(bytes) => return Err(Unusable::TextAsBytes),
+        Material::Exact(bytes) if scheme.sends_token() && !survives_as_header(bytes) => {
+            return Err(Unusable::NotAHeaderValue);
         }
         Material::Exact(_) => return Ok(vec![shared(verbatim(material)?)]),
         Material::Pasted(text) => text,
     };
     let (bare, _) = unwrap(text);
-    for (prefix, half) in [("whpk_", Half::Public), ("whsk_", Half::Private)] {
+    for (prefix, half) in HALVES {
         let Some(encoded) = bare.strip_prefix(prefix) else { continue };
         // Used as an HMAC key, a public key would let anyone sign.
         if !scheme.signatures.iter().any(|format| format.algorithm == Algorithm::Ed25519) {
@@ -92,6 +95,18 @@ pub(super) fn read(material: &Material, scheme: &Scheme) -> Result<Vec<KeyBytes>
         KeyFormat::Pem => vec![base64(&without_armour(bare))?],
     };
     Ok(keys.into_iter().map(shared).collect())
+}
+
+/// Whether this is the text of half a key pair, with whatever a file may have around it.
+fn spells_key_pair(bytes: &[u8]) -> bool {
+    let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    HALVES.iter().any(|(prefix, _)| unwrap(text).0.starts_with(prefix))
+}
+
+/// HTTP trims a header's value, and has no way to send a line break in one.
+fn survives_as_header(bytes: &[u8]) -> bool {
+    bytes.trim_ascii().len() == bytes.len()
+        && !bytes.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t')
 }
 
 /// The secret itself as the key.
@@ -163,7 +178,9 @@ impl fmt::Display for Unusable {
             ),
             Self::TextAsBytes => f.write_str("is the text of an Ed25519 key; give it to Secret::new"),
             Self::NotHex => f.write_str("is not hexadecimal; check that it is the public key"),
-            Self::NotAHeaderValue => f.write_str("cannot be sent in a header"),
+            Self::NotAHeaderValue => f.write_str(
+                "cannot be sent in a header; give it to Secret::new if white space is around it",
+            ),
             Self::KeyPairForSharedScheme => f.write_str("is an Ed25519 key, which this scheme does not use"),
             Self::PrivateKeyAtReceiver => {
                 f.write_str("is a private key (whsk_); a receiver needs the public one (whpk_)")
