@@ -15,12 +15,15 @@ use super::{
     support::{FORM, head, now},
 };
 
+const OPTIONAL: [(&[&str], bool); 3] = [
+    (&["discord", "discord-events"], cfg!(feature = "ed25519")),
+    (&["sendgrid"], cfg!(feature = "ecdsa")),
+    (&["twilio", "vercel"], cfg!(feature = "sha1")),
+];
+
 pub(crate) static SENDERS: LazyLock<Vec<Sender>> = LazyLock::new(|| {
-    let presets = scheme::all().filter(|scheme| match scheme.name() {
-        "discord" | "discord-events" => cfg!(feature = "ed25519"),
-        "sendgrid" => cfg!(feature = "ecdsa"),
-        "twilio" | "vercel" => cfg!(feature = "sha1"),
-        _ => true,
+    let presets = scheme::all().filter(|scheme| {
+        OPTIONAL.iter().all(|(names, is_built)| *is_built || !names.contains(&scheme.name()))
     });
     presets.chain([id_between_delimiters()]).map(Sender::new).collect()
 });

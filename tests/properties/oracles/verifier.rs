@@ -78,6 +78,7 @@ fn receive(sender: &Sender, delivery: &Delivery) -> Option<(Parts, Verified)> {
     let (head, body) = (sender.head(delivery)?, delivery[Body].clone().into());
     let handshake = sender.verifier.handshake(&head, &body);
     let result = sender.verifier.verify(&head, body);
+    // The lazy readers run on these bodies too, in case one of them panics.
     let read = result.as_ref().map(|verified| (verified.event_type(), verified.action()));
     let read = read.map_err(ToString::to_string).err();
     assert_hides(&format!("{handshake:?} {result:?} {read:?}"), sender.secret);
