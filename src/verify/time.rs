@@ -39,10 +39,20 @@ fn parse(text: &[u8], format: TimeFormat) -> Option<Duration> {
     match format {
         TimeFormat::Seconds => whole_number(text).map(Duration::from_secs),
         TimeFormat::Milliseconds => whole_number(text).map(Duration::from_millis),
-        TimeFormat::Rfc3339 => {
-            humantime::parse_rfc3339(str::from_utf8(text).ok()?).ok().map(since_epoch)
-        }
+        TimeFormat::Rfc3339 => date(text),
     }
+}
+
+/// humantime lets other bytes stand around the zone, so the start of a body could move there.
+fn date(text: &[u8]) -> Option<Duration> {
+    let text = str::from_utf8(text).ok()?;
+    let local = text.strip_suffix('Z').or_else(|| text.strip_suffix("+00:00"))?;
+    match local.as_bytes().get("2027-01-01T00:00:00".len()..)? {
+        [] => {}
+        [b'.', digits @ ..] if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) => {}
+        _ => return None,
+    }
+    humantime::parse_rfc3339(text).ok().map(since_epoch)
 }
 
 /// No sign and no leading zero: either would let a neighbouring byte of the content move here.

@@ -66,9 +66,6 @@ pub fn times(bytes: &[u8]) {
     });
 
     let reading = str::from_utf8(&text).ok().and_then(|text| read(text, format));
-    if format == TimeFormat::Rfc3339 && reading.is_none() && has_only_a_malformed_end(&text) {
-        return;
-    }
     // The window is measured in the sender's whole seconds, if that is all that it gives.
     let now =
         now.as_nanos() - if format == TimeFormat::Seconds { now.as_nanos() % SECOND } else { 0 };
@@ -84,12 +81,6 @@ pub fn times(bytes: &[u8]) {
         "on the edge",
     );
     assert_eq!(accepted, expected, "{format:?} \"{}\" at {now} ns", text.escape_ascii());
-}
-
-/// The verifier takes some of these, such as `…:00ZabZ` and `…:00.Z`, so they are not judged.
-fn has_only_a_malformed_end(text: &[u8]) -> bool {
-    let start = String::from_utf8_lossy(text.get(..19).unwrap_or_default());
-    read_date(&format!("{start}Z")).is_some() && (text.ends_with(b"Z") || text.ends_with(b"+00:00"))
 }
 
 fn write(input: &mut Input<'_>, time: Duration, format: TimeFormat) -> String {
