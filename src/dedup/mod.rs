@@ -79,7 +79,8 @@ pub enum Run<T> {
     Duplicate,
 }
 
-/// What [`Dedup::run`] tells events apart by. Pass a `&str` or a [`&Verified`](Verified).
+/// What [`Dedup::run`] tells events apart by. Pass a `&str`, a [`&Verified`](Verified), or
+/// `(&verified, id)` for an element of a batch.
 ///
 /// A verified delivery with no id is known by its signed time and body. One with neither, like an
 /// empty string, always runs.
@@ -141,7 +142,12 @@ impl Dedup {
             Err(NotRun::Store(error)) => return Err(RunError::Store(error)),
             Err(NotRun::ShuttingDown) => return Err(RunError::ShuttingDown),
         };
-        match attempt.run(pin!(work)).await {
+        #[expect(
+            clippy::redundant_async_block,
+            reason = "it drops the work before its claim is released"
+        )]
+        let work = pin!(async { work.await });
+        match attempt.run(work).await {
             Ended::Succeeded(value) => Ok(Run::Succeeded(value)),
             Ended::Failed(error) => Err(RunError::Failed(error)),
             // Only `transact` begins a transaction here, and it reports a failed commit itself.
@@ -265,6 +271,13 @@ impl<'a> From<&'a Verified> for EventId<'a> {
             retention: verified.plan().scheme.retention,
             least_retention: verified.plan().replay_span() + LONGEST_MARGIN,
         }
+    }
+}
+
+/// An element of a batch, which is kept apart from other tenants' elements.
+impl<'a> From<(&'a Verified, &'a str)> for EventId<'a> {
+    fn from((batch, id): (&'a Verified, &'a str)) -> Self {
+        Self { field: Self::from(id).field, ..batch.into() }
     }
 }
 

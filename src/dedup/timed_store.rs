@@ -12,7 +12,7 @@ use crate::{
 
 /// A store whose calls end in time, and are sent once more if they fail sooner.
 ///
-/// The memory store answers at once, so its calls skip all that, and the others' state is boxed.
+/// The memory store answers at once, so its claims and records skip all that. The others' state is boxed.
 pub(super) struct TimedStore {
     pub(super) store: Box<dyn ErasedStore>,
     pub(super) endpoint: String,

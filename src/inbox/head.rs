@@ -18,9 +18,24 @@ use crate::{
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-/// A header whose name holds one of these is taken for a credential.
-const CREDENTIALS: [&str; 9] =
-    ["auth", "cookie", "token", "secret", "password", "credential", "jwt", "key", "oidc"];
+/// A header or a query parameter is taken for a credential if a word of its name ends in one of these.
+const CREDENTIALS: [&str; 11] = [
+    "auth",
+    "authentication",
+    "authorization",
+    "cookie",
+    "credential",
+    "jwt",
+    "key",
+    "oidc",
+    "password",
+    "secret",
+    "token",
+];
+
+/// Proxies repeat the URL, with its query, under such names.
+const COPIES_OF_THE_URL: [&str; 4] =
+    ["referer", "x-envoy-original-path", "x-forwarded-uri", "x-original-ur"];
 
 pub(super) const ID: &str = ":id";
 pub(super) const TENANT: &str = ":tenant";
@@ -69,21 +84,24 @@ fn is_credential(plan: &Plan, name: &HeaderName, value: &HeaderValue) -> bool {
     match plan.families().find_map(|family| family.role_of(name)) {
         Some(role) => role == Role::Signature && plan.scheme.sends_token(),
         None if name == "idempotency-key" => false,
-        None => value.is_sensitive() || CREDENTIALS.iter().any(|word| name.as_str().contains(word)),
+        None => {
+            value.is_sensitive()
+                || names_a_credential(name.as_str())
+                || COPIES_OF_THE_URL.iter().any(|start| name.as_str().starts_with(start))
+        }
     }
+}
+
+fn names_a_credential(name: &str) -> bool {
+    let mut words = name.split(['-', '_']).map(|word| word.trim_end_matches('s'));
+    words.any(|word| CREDENTIALS.iter().any(|end| word.ends_with(end)))
 }
 
 /// The path, and the query without parameters such as `token` or `api_key`.
 fn without_credentials(uri: &Uri) -> String {
     let Some(query) = uri.query() else { return uri.path().into() };
     let kept = query.split('&').filter(|parameter| {
-        let name = parameter
-            .split('=')
-            .next()
-            .unwrap_or_default()
-            .to_ascii_lowercase()
-            .replace(['-', '_'], "");
-        !["token", "secret", "password", "apikey"].iter().any(|word| name.ends_with(word))
+        !names_a_credential(&parameter.split('=').next().unwrap_or_default().to_ascii_lowercase())
     });
     format!("{}?{}", uri.path(), Vec::from_iter(kept).join("&"))
 }

@@ -33,8 +33,8 @@ pub(crate) type Handler =
 pub(crate) struct Delivery {
     pub(crate) request: Request<Bytes>,
     pub(crate) verified: Verified,
-    /// Whether axum had matched a route when it was received.
-    pub(crate) had_route: bool,
+    /// The template that axum had matched when it was received.
+    pub(crate) route: Option<String>,
 }
 
 pub(crate) enum Handled {
@@ -91,7 +91,7 @@ impl Workers {
         }
         let body = match taken.body.take() {
             Some(body) => body,
-            None => match self.queue.large_body(taken).await {
+            None => match self.queue.large_body(taken.seq, taken.asked_at).await {
                 Ok(body) => body,
                 Err(error) => {
                     tracing::warn!(target: "tower_webhook", key = %taken.key, %error, "a body was not read");
@@ -120,7 +120,8 @@ impl Workers {
             return (None, Next::Dead(Box::new(letter)));
         }
         let (started, deadline) = (Instant::now(), self.queue.dedup.deadline(taken.asked_at));
-        if deadline <= started {
+        // The database was slow, and the handler would be cut off through no fault of its own.
+        if deadline < started + self.queue.dedup.handler_timeout() / 2 {
             return deferred();
         }
 
@@ -132,7 +133,7 @@ impl Workers {
             (self.handler)(Delivery {
                 request,
                 verified: verified.clone(),
-                had_route: head.get(head::ROUTE).is_some(),
+                route: head.get(head::ROUTE).map(String::from),
             })
             .await
         };

@@ -12,11 +12,11 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::{
     runtime::Handle,
-    time::{sleep, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Inbox, Intake, State, columns::bytes_in, exchange::Taken, intake::IntakeWriter};
+use super::{Inbox, Intake, State, columns::bytes_in, intake::IntakeWriter};
 use crate::{
     dedup::{Dedup, NotRun},
     error::BoxError,
@@ -92,12 +92,10 @@ impl Queue {
     }
 
     /// It leaves the handler at least half of its time.
-    pub(super) async fn large_body(&self, taken: &Taken) -> Result<Bytes, BoxError> {
-        let (select, seq) = (
-            ["SELECT body FROM tower_webhook_requests WHERE seq = $1"],
-            [Argument::Number(taken.seq)],
-        );
-        let deadline = self.dedup.deadline(taken.asked_at) - self.dedup.handler_timeout() / 2;
+    pub(super) async fn large_body(&self, seq: i64, asked_at: Instant) -> Result<Bytes, BoxError> {
+        let (select, seq) =
+            (["SELECT body FROM tower_webhook_requests WHERE seq = $1"], [Argument::Number(seq)]);
+        let deadline = self.dedup.deadline(asked_at) - self.dedup.handler_timeout() / 2;
         let rows =
             timeout_at(deadline, self.large_bodies.query(Access::Read, &select, &seq)).await??;
         Ok(bytes_in(&**rows.first().ok_or(sqlx::Error::RowNotFound)?, 0)?)

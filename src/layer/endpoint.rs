@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-use super::worker::FromWorker;
+use super::errand::FromWorker;
 use super::{
     Outcome, OutcomeKind, RequestBody, Unhandled,
     admission::Admission,
@@ -101,7 +101,7 @@ impl Endpoint {
                     return self.enqueue(queue, inner, arrival, parts, verified, keyed).await;
                 }
                 let delivery = self.prepare(arrival, parts, verified, keyed);
-                self.run_inline(inner, delivery)
+                Detach::new(self.run_once(inner, delivery))
             };
             handing_over.await
         }
@@ -134,31 +134,8 @@ impl Endpoint {
         Delivery { request: for_handler(parts, verified), arrival, ticket }
     }
 
-    pub(super) fn run_inline<S: Inner<Out>, Out>(
-        self: Arc<Self>,
-        mut inner: S,
-        delivery: Delivery,
-    ) -> impl Future<Output = Result<Answer<Out>, S::Error>>
-    where
-        Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        async move {
-            // After verifying, so that a stranger's upload holds no permit of the inner service.
-            let deadline = || Instant::now() + self.dedup.handler_timeout();
-            let ready = within(deadline, poll_fn(|cx| inner.poll_ready(cx))).await;
-            let outcome = |kind| Outcome::new(kind, delivery.key());
-            let Some(ready) = ready else {
-                return Ok(self.fail(delivery.arrival, outcome(OutcomeKind::HandlerTimedOut)));
-            };
-            ready.inspect_err(|_| {
-                self.report(delivery.arrival, &outcome(OutcomeKind::HandlerFailed))
-            })?;
-            Detach::new(self.run_once(inner, delivery)).await
-        }
-    }
-
-    /// Everything from the claim on, which outlives a sender that hangs up.
-    fn run_once<S: Inner<Out>, Out>(
+    /// Everything after verifying. Callers [`Detach`] it, so that it outlives a sender that hangs up.
+    pub(super) fn run_once<S: Inner<Out>, Out>(
         self: Arc<Self>,
         mut inner: S,
         mut delivery: Delivery,
@@ -168,6 +145,14 @@ impl Endpoint {
     {
         async move {
             let (key, arrival) = (delivery.key(), delivery.arrival);
+            // Only now, so that a stranger's upload holds no permit of the inner service.
+            let deadline = || Instant::now() + self.dedup.handler_timeout();
+            let Some(ready) = within(deadline, poll_fn(|cx| inner.poll_ready(cx))).await else {
+                return Ok(self.fail(arrival, Outcome::new(OutcomeKind::HandlerTimedOut, key)));
+            };
+            ready.inspect_err(|_| {
+                self.report(arrival, &Outcome::new(OutcomeKind::HandlerFailed, key.clone()))
+            })?;
             let mut attempt = match self.dedup.begin(delivery.ticket.take()).await {
                 Ok(attempt) => attempt,
                 Err(not_run) => {
@@ -183,7 +168,7 @@ impl Endpoint {
             let work = pin!(async {
                 let reply =
                     inner.call(take(&mut delivery.request)).await.map_err(Failure::Error)?;
-                if reply.status().is_success() && reply.extensions().get::<Unhandled>().is_some() {
+                if Unhandled::is_on(&reply) {
                     return Err(Failure::Unhandled);
                 }
                 judge(reply).await.map_err(|reply| Failure::Reply(Box::new(reply)))

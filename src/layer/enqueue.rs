@@ -57,7 +57,11 @@ impl Endpoint {
                 NotRun::Store(error) if self.dedup.runs_through_outages() => {
                     tracing::error!(target: "tower_webhook", %key, %error, "running an event inline, since the inbox is down");
                     let delivery = self.prepare(arrival, parts, verified, keyed);
-                    self.run_inline(inner, delivery).await
+                    Box::pin(self.run_once(inner, delivery)).await
+                }
+                NotRun::Duplicate => {
+                    let answer = self.answers.duplicate(arrival.protocol, Some(&verified));
+                    Ok(self.finish(arrival, answer, Outcome::stored_before(key)))
                 }
                 not_run => Ok(self.decline(not_run, arrival, Some(&verified), Some(key))),
             }

@@ -10,6 +10,8 @@ mod ending;
 mod endpoint;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod enqueue;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod errand;
 mod grpc;
 mod keying;
 mod outcome;
@@ -104,7 +106,7 @@ impl WebhookLayer {
         }
     }
 
-    /// Drops what is cached of the [tenant](crate::Tenants) with this name, in this process.
+    /// Has this process look up anew the [tenant](crate::Tenants) with this name.
     ///
     /// Call it when a secret is withdrawn, which would otherwise count for the cache's lifetime.
     pub fn invalidate_tenant(&self, name: &str) {

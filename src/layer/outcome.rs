@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use http::Response;
 use tracing::Level;
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 /// What the layer did with a request. It is in the extensions of every response.
 ///
 /// The same facts go out as one `tracing` event, with the target `tower_webhook`. That event also
-/// comes when there is no response: after a hang-up, an error of the inner service or a panic.
+/// comes when there is no response: after a verified sender's hang-up, an error of the inner service or a panic.
 #[derive(Debug, Clone)]
 pub struct Outcome {
     kind: OutcomeKind,
@@ -27,6 +28,8 @@ enum Cause {
     Refusal(Refusal),
     Store(StoreError),
     Lookup(LookupError),
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    StoredBefore,
 }
 
 /// A handler's way to have an event acknowledged but not recorded, so that a redelivery runs.
@@ -35,6 +38,12 @@ enum Cause {
 /// the scheme's empty success.
 #[derive(Debug, Clone, Copy)]
 pub struct Unhandled;
+
+impl Unhandled {
+    pub(super) fn is_on<B>(reply: &Response<B>) -> bool {
+        reply.status().is_success() && reply.extensions().get::<Self>().is_some()
+    }
+}
 
 /// The ways in which a request can end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,7 +63,7 @@ pub enum OutcomeKind {
     Uncommitted,
     /// The handler, or the wait for it to be ready, passed the deadline.
     HandlerTimedOut,
-    /// The event had succeeded before.
+    /// The event had succeeded before, or is in the inbox already.
     Duplicate,
     /// The event is running now.
     InFlight,
@@ -132,6 +141,14 @@ impl Outcome {
         }
     }
 
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(super) fn stored_before(key: Key) -> Self {
+        Self {
+            cause: Some(Arc::new(Cause::StoredBefore)),
+            ..Self::new(OutcomeKind::Duplicate, Some(key))
+        }
+    }
+
     pub(super) fn measure(&self, endpoint: &str, stopwatch: Stopwatch) {
         let outcome = format!("{:?}", self.kind);
         let reason =
@@ -204,6 +221,10 @@ impl fmt::Display for Outcome {
             Some(Cause::Refusal(refusal)) => refusal.fmt(f),
             Some(Cause::Store(error)) => error.fmt(f),
             Some(Cause::Lookup(error)) => error.fmt(f),
+            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            Some(Cause::StoredBefore) => f.write_str(
+                "the event was stored before; a dead letter runs only when it is replayed",
+            ),
             None if self.ran_without_dedup() => {
                 write!(f, "{}, without deduplication", self.kind.text())
             }

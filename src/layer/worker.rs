@@ -1,81 +1,30 @@
-//! How the inbox's workers call a service, and how the layer knows them.
+//! How the inbox's workers call a service, and what they make of its reply.
 
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
-use axum::extract::MatchedPath;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{
-    HeaderMap, Request, Response, StatusCode, header::RETRY_AFTER, request::Parts, response,
-};
+use http::{HeaderMap, Request, Response, header::RETRY_AFTER, response};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tower_service::Service;
 
 use super::{
-    RequestBody, ResponseBody, Unhandled, WebhookLayer,
-    answer::{Answer, judge},
-    body::for_handler,
-    grpc,
+    RequestBody, ResponseBody, Unhandled, WebhookLayer, answer::judge, errand::FromWorker, grpc,
 };
 use crate::{
     error::{BoxError, ConfigError},
     inbox::{Delivery, Failure, Handled, Inbox, Retry, SHOULD_RETRY, Workers},
     lock::lock,
-    verify::Verified,
 };
 
 /// Enough of a failing reply to tell what went wrong.
 const QUOTED_BYTES: usize = 1024;
-
-/// Marks a worker's request. No request from outside has extensions, and no other crate this type.
-#[derive(Clone)]
-pub(super) struct FromWorker(Arc<Errand>);
-
-struct Errand {
-    endpoint: Arc<str>,
-    verified: Verified,
-    had_route: bool,
-    met_the_layer: AtomicBool,
-}
-
-impl FromWorker {
-    /// The mark, if this endpoint's workers sent the request.
-    pub(super) fn on(parts: &Parts, endpoint: &str) -> Option<Self> {
-        parts.extensions.get().filter(|Self(errand)| *errand.endpoint == *endpoint).cloned()
-    }
-
-    /// What the layer does with such a request: it has been verified and claimed already.
-    pub(super) async fn pass<S, Out>(
-        self,
-        mut inner: S,
-        parts: Parts,
-    ) -> Result<Answer<Out>, S::Error>
-    where
-        S: Service<Request<RequestBody>, Response = Response<Out>>,
-    {
-        // Its route is gone, and `Router::layer` guards the fallback too.
-        if self.0.had_route && parts.extensions.get::<MatchedPath>().is_none() {
-            let mut answer = Answer::default();
-            *answer.status_mut() = StatusCode::NOT_FOUND;
-            return Ok(answer);
-        }
-        self.0.met_the_layer.store(true, Ordering::Release);
-        poll_fn(|cx| inner.poll_ready(cx)).await?;
-        Ok(inner
-            .call(for_handler(parts, self.0.verified.clone()))
-            .await?
-            .map(ResponseBody::streamed))
-    }
-}
 
 impl WebhookLayer {
     /// Workers that run this endpoint's stored events through `service`.
@@ -114,32 +63,33 @@ impl WebhookLayer {
 async fn deliver<S, Out>(
     mut service: S,
     endpoint: Arc<str>,
-    Delivery { request, verified, had_route }: Delivery,
+    Delivery { request, verified, route }: Delivery,
 ) -> Result<Handled, Failure>
 where
     S: Service<Request<RequestBody>, Response = Response<Out>, Error: Into<BoxError>>,
     Out: Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let errand =
-        Arc::new(Errand { endpoint, verified, had_route, met_the_layer: AtomicBool::new(false) });
+    let mark = FromWorker::new(endpoint, verified, route);
     let mut request = request.map(RequestBody::from);
-    request.extensions_mut().insert(FromWorker(errand.clone()));
+    request.extensions_mut().insert(mark.clone());
 
     let failed = |error: S::Error| Failure::new(error.into().to_string());
     poll_fn(|cx| service.poll_ready(cx)).await.map_err(failed)?;
     let reply = service.call(request).await.map_err(failed)?;
     // Or a fallback's 200, after a route was renamed, would count as the handler's.
-    if !errand.met_the_layer.load(Ordering::Acquire) {
+    if !mark.met_the_layer() {
         return Err(Failure {
             error: format!(
-                "{}, without meeting the layer; the workers need the router that has it, on the event's path",
+                "{}, without meeting the layer; the workers need the router that has it, with the route that received the event",
                 reply.status()
             ),
             retry: if reply.status().is_success() { Retry::Never } else { Retry::OnSchedule },
         });
     }
+    if Unhandled::is_on(&reply) {
+        return Ok(Handled::NoHandler);
+    }
     match judge(reply).await {
-        Ok(reply) if reply.extensions().get::<Unhandled>().is_some() => Ok(Handled::NoHandler),
         Ok(_) => Ok(Handled::Yes),
         Err(reply) => Err(describe(reply).await),
     }

@@ -105,7 +105,9 @@ impl Field {
                 || memchr::memchr_iter(b']', body)
                     .any(|end| body[..end].trim_ascii_end().ends_with(b"["))
         };
-        word.is_none_or(|word| memchr::memmem::find(body, word.as_bytes()).is_some())
+        let has = |text: &str| memchr::memmem::find(body, text.as_bytes()).is_some();
+        // The word could also be spelled with escapes.
+        word.is_none_or(|word| has(word) || has("\\u00") || payload::is_form(body))
             && (!matches!(self.place, Place::EmptyList(_)) || may_have_an_empty_list())
             && self.read(None, "", body).is_some()
     }

@@ -6,8 +6,8 @@ use http::{HeaderName, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
-    headers::{Found, malformed, missing, without_repeats},
-    hints, time,
+    headers::{Found, malformed, missing, with_sender_hint, without_repeats},
+    time,
 };
 use crate::{
     crypto::Offered,
@@ -81,7 +81,7 @@ impl<'a> Head<'a> {
                 Err(_) => {}
             }
         }
-        Err(hints::for_head(plan, &self.parts.headers, refusal))
+        Err(with_sender_hint(plan, &self.parts.headers, refusal))
     }
 
     fn fill(&mut self, plan: &Plan, family: &Family, now: Duration) -> Result<(), Refusal> {

@@ -1,10 +1,10 @@
 //! The headers that have one value each, as a proxy may have repeated or rejoined them.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_LENGTH};
 
 use crate::{
     refusal::{Hint, Refusal, RefusalKind},
-    scheme::{Family, Plan, Role},
+    scheme::{Family, Plan, Role, senders_of},
 };
 
 /// The non-empty values of a family's headers, other than its signature.
@@ -76,4 +76,21 @@ pub(super) fn malformed(name: &HeaderName) -> Refusal {
 
 fn conflicting(name: &HeaderName) -> Refusal {
     malformed(name).with_hint(Hint::ConflictingValues)
+}
+
+/// Says whose request it may be, if it has no signature header of this scheme.
+#[cold]
+pub(super) fn with_sender_hint(plan: &Plan, headers: &HeaderMap, refusal: Refusal) -> Refusal {
+    if refusal.kind() != RefusalKind::MissingHeader
+        || plan.families().any(|family| headers.contains_key(&family.signature))
+    {
+        return refusal;
+    }
+    let mut ids = plan.families().filter_map(|family| family.id.as_ref());
+    let unsigned = || ids.any(|id| headers.contains_key(id)).then_some(Hint::Unsigned);
+    refusal.with_hint(senders_of(headers).map(Hint::OtherSender).or_else(unsigned))
+}
+
+pub(crate) fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

@@ -1,30 +1,11 @@
-//! The hints that take no hashing. They run only once a request has been refused.
+//! The hints on a mismatch that take no more hashing.
 
-use http::{
-    HeaderMap,
-    header::{CONTENT_ENCODING, CONTENT_LENGTH},
-};
+use http::{HeaderMap, header::CONTENT_ENCODING};
 
-use super::{Engine, Head, Keys};
-use crate::{
-    refusal::{Hint, Refusal, RefusalKind},
-    scheme::{Plan, senders_of},
-};
+use super::{Engine, Head, Keys, declared_length};
+use crate::refusal::{Hint, Refusal, RefusalKind};
 
 const GZIP_START: &[u8] = b"\x1f\x8b\x08";
-
-/// Says whose request it may be, if it has no signature header of this scheme.
-#[cold]
-pub(super) fn for_head(plan: &Plan, headers: &HeaderMap, refusal: Refusal) -> Refusal {
-    if refusal.kind() != RefusalKind::MissingHeader
-        || plan.families().any(|family| headers.contains_key(&family.signature))
-    {
-        return refusal;
-    }
-    let mut ids = plan.families().filter_map(|family| family.id.as_ref());
-    let unsigned = || ids.any(|id| headers.contains_key(id)).then_some(Hint::Unsigned);
-    refusal.with_hint(senders_of(headers).map(Hint::OtherSender).or_else(unsigned))
-}
 
 impl Engine {
     #[cold]
@@ -50,6 +31,5 @@ fn for_body(headers: &HeaderMap, body: &[u8]) -> Option<Hint> {
     if is_encoded || body.starts_with(GZIP_START) {
         return Some(Hint::Compressed);
     }
-    let declared: usize = headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()?;
-    (declared != body.len()).then_some(Hint::LengthDiffers)
+    (declared_length(headers)? != body.len() as u64).then_some(Hint::LengthDiffers)
 }

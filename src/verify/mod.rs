@@ -19,7 +19,7 @@ pub(crate) use self::{
     engine::{Engine, Keys},
     handshake::HANDSHAKE_LIMIT,
     head::Head,
-    headers::{read_id, without_repeats},
+    headers::{declared_length, read_id, without_repeats},
 };
 use crate::{
     clock::{Clock, SharedClock},

@@ -163,3 +163,27 @@ async fn two_layers_on_one_route_each_use_their_own_store() {
     assert_eq!(delivery("msg_1").send(&replica()).await.body, "");
     delivery("msg_2").send(&app(&on_shared()).0.layer(on_shared())).await.handled();
 }
+
+#[tokio::test]
+async fn an_event_that_waits_for_the_inner_service_outlives_its_sender() {
+    let layer = layer();
+    let (first, handler, gate) = gated_app(&builder().build().unwrap(), 200);
+    let one_at_a_time =
+        tower::ServiceBuilder::new().layer(layer).concurrency_limit(1).service(first);
+    let running = tokio::spawn(tower::ServiceExt::oneshot(
+        one_at_a_time.clone(),
+        delivery("msg_1").request(),
+    ));
+    gate.reached().await;
+    assert!(
+        futures_util::FutureExt::now_or_never(delivery("msg_2").send(&one_at_a_time)).is_none()
+    );
+    gate.open();
+    running.await.unwrap().unwrap();
+    let both_ran = async {
+        while handler.runs() < 2 {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(secs(10), both_ran).await.unwrap();
+}

@@ -103,3 +103,38 @@ async fn a_verified_delivery_is_kept_for_its_schemes_retention() {
     sleep(secs(29 * 86_400)).await;
     assert_eq!(dedup.run(&verified, succeed()).await.unwrap(), Run::Duplicate);
 }
+
+#[tokio::test]
+async fn work_that_fails_is_dropped_before_its_claim_is_released() {
+    let (store, held) = (FaultyStore::new(), std::sync::Arc::new(()));
+    let holders = std::sync::Arc::downgrade(&held);
+    store.decide_by(move |call, _| {
+        (call == Call::Release && holders.strong_count() > 0).then_some(Fault::Refuse)
+    });
+    let dedup = Dedup::builder().store("test", store).build().unwrap();
+    // Unlike an async block, this keeps what it owns after it has ended.
+    let work = std::future::poll_fn(move |_| {
+        std::task::Poll::Ready(Err::<(), _>(std::sync::Arc::strong_count(&held)))
+    });
+    assert!(matches!(dedup.run("a", work).await, Err(RunError::Failed(1))));
+    assert_eq!(dedup.run("a", succeed()).await.unwrap(), Run::Succeeded(()));
+}
+
+#[tokio::test]
+async fn the_elements_of_a_batch_are_kept_apart_by_tenant() {
+    let lookup = async |name| {
+        Ok::<_, std::convert::Infallible>(Some(tower_webhook::Tenant::new(name, [SECRET])))
+    };
+    let tenants = tower_webhook::Tenants::by_header("x-tenant", lookup);
+    let layer = tower_webhook::WebhookLayer::builder(scheme::standard())
+        .tenants(tenants)
+        .clock(FakeClock::at(NOW));
+    let (app, handler) = app(&layer.build().unwrap());
+    let dedup = Dedup::new();
+    for (tenant, batch, expected) in
+        [("a", "1", Run::Succeeded(())), ("b", "1", Run::Succeeded(())), ("a", "2", Run::Duplicate)]
+    {
+        delivery(batch).set("x-tenant", tenant).send(&app).await.handled();
+        assert_eq!(dedup.run((&handler.last().0, "123"), succeed()).await.unwrap(), expected);
+    }
+}

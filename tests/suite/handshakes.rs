@@ -195,3 +195,11 @@ fn a_scheme_cannot_be_made_to_sign_a_strangers_text() {
             .contains("a proof needs a signed handshake")
     );
 }
+
+#[tokio::test]
+async fn a_handshake_is_found_however_its_json_is_spelled() {
+    for (name, body) in [("twitch", r#"{"chall\u0065nge":"c"}"#), ("xero", "{\"events\": [\n ]}")] {
+        let (app, _) = app_of(name);
+        Delivery::new(body).signed_for(name).send(&app).await.is(200, Handshake);
+    }
+}

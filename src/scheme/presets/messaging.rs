@@ -90,7 +90,7 @@ pub fn twilio() -> Scheme {
 
 /// SendGrid's event webhook. The secret is its verification key. It needs the `ecdsa` feature.
 ///
-/// A delivery is a batch; pass each element's `sg_event_id` to [`Dedup`](crate::Dedup).
+/// A delivery is a batch; pass it with each element's `sg_event_id` to [`Dedup`](crate::Dedup).
 pub fn sendgrid() -> Scheme {
     Scheme::new("sendgrid", "x-twilio-email-event-webhook-signature")
         .signature(Algorithm::EcdsaP256, "", Encoding::Base64)

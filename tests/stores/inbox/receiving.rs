@@ -202,12 +202,14 @@ async fn no_credential_is_stored<DB: Sql>(store: SqlStore<DB>) {
         "proxy-authorization",
         "cookie",
         "x-api-key",
+        "x-original-url",
+        "x-amzn-oidc-data",
         "cf-access-client-secret",
         "x-telegram-bot-api-secret-token",
     ];
     let request = names.iter().fold(
         Request::post(
-            "http://app:hunter2@example.com/hook?Token=hunter2&a=%20&api_key=hunter2&keyword",
+            "http://app:hunter2@example.com/hook?Token=hunter2&a=%20&apiKey=hunter2&auth=hunter2&keyword",
         ),
         |request, name| request.header(*name, "hunter2"),
     );

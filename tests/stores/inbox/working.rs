@@ -302,6 +302,11 @@ async fn only_its_own_layer_lets_a_worker_through<DB: Sql>(store: SqlStore<DB>) 
         );
     }
 
+    let moved = Router::new().route("/{other}", post(async || ()).route_layer(shop.layer.clone()));
+    shop.deliver("e").await;
+    shop.layer.workers(moved).unwrap().run_until_idle().await.unwrap();
+    assert_eq!(shop.outcomes("e").await, [Failed]);
+
     // A worker's request as it would look on the wire is a delivery like any other.
     let copy = shop.get("a").await.request;
     assert_eq!(send(&shop.app, copy.clone()).await, DUPLICATE);
