@@ -1,7 +1,12 @@
 use std::{error::Error, fmt};
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    Extension,
+    response::{IntoResponse, Response},
+};
 use http::StatusCode;
+
+use crate::layer::Explanation;
 
 /// Why a handler could not be given its event.
 ///
@@ -29,8 +34,7 @@ impl ExtractRejection {
 
 impl IntoResponse for ExtractRejection {
     fn into_response(self) -> Response {
-        tracing::error!(target: "tower_webhook", "{self}");
-        (StatusCode::INTERNAL_SERVER_ERROR, self.text()).into_response()
+        reject(StatusCode::INTERNAL_SERVER_ERROR, self.text(), self.to_string())
     }
 }
 
@@ -54,18 +58,26 @@ impl Error for ExtractRejection {}
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 impl IntoResponse for crate::dedup::TransactionError {
     fn into_response(self) -> Response {
-        // A database's own message can quote a value from the body.
-        let refused = match &self {
-            Self::Database(error) => error.as_database_error(),
+        let code = match &self {
+            Self::Database(error) => error.as_database_error().and_then(|error| error.code()),
             _ => None,
         };
-        match refused {
-            Some(error) => {
-                let (code, kind, constraint) = (error.code(), error.kind(), error.constraint());
-                tracing::error!(target: "tower_webhook", code = code.as_deref(), ?kind, constraint, "the database refused a transaction");
+        let detail = match code.as_ref().map(|code| (code, code.as_bytes())) {
+            // Postgres quotes the value, which may be from the body, in these two classes of error.
+            Some((code, [b'2', b'2', _, _, _] | [b'P', b'0', _, _, _])) => {
+                format!("the database refused a value, with SQLSTATE {code}")
             }
-            None => tracing::error!(target: "tower_webhook", "a transaction failed: {self}"),
-        }
-        (StatusCode::SERVICE_UNAVAILABLE, "a transaction failed").into_response()
+            _ => crate::printable::printable(&self.to_string(), 256),
+        };
+        reject(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "a transaction failed",
+            format!("a transaction failed: {detail}"),
+        )
     }
+}
+
+fn reject(status: StatusCode, text: &'static str, explanation: String) -> Response {
+    tracing::error!(target: "tower_webhook", "{explanation}");
+    (status, Extension(Explanation(explanation)), text).into_response()
 }

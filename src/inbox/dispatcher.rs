@@ -189,13 +189,12 @@ impl End {
         let labels = [("endpoint", endpoint), ("outcome", outcome)];
         Metric::Attempts.record(&labels, 1.0);
         Metric::HandlerSeconds.record(&labels[..1], record.took.as_secs_f64());
-        // The error can quote a handler's reply, so it is only stored.
-        match record.error {
+        match &record.cause {
             None => {
                 tracing::info!(target: "tower_webhook", endpoint, %key, attempt, outcome, "an attempt ended")
             }
-            Some(_) => {
-                tracing::warn!(target: "tower_webhook", endpoint, %key, attempt, outcome, "an attempt failed")
+            Some(cause) => {
+                tracing::warn!(target: "tower_webhook", endpoint, %key, attempt, outcome, "an attempt failed: {cause}")
             }
         }
     }

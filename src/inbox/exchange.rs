@@ -51,6 +51,7 @@ pub(super) struct End {
 pub(super) struct Record {
     pub(super) outcome: AttemptOutcome,
     pub(super) took: Duration,
+    pub(super) cause: Option<String>,
     pub(super) error: Option<String>,
 }
 

@@ -40,6 +40,7 @@ const COPIES_OF_THE_URL: [&str; 4] =
 pub(super) const ID: &str = ":id";
 pub(super) const TENANT: &str = ":tenant";
 pub(super) const ROUTE: &str = ":route";
+pub(super) const SCHEME: &str = ":scheme";
 const METHOD: &str = ":method";
 const TARGET: &str = ":target";
 const SECRET_INDEX: &str = ":secret-index";
@@ -58,6 +59,7 @@ pub(super) fn write(parts: &Parts, verified: &Verified) -> Vec<u8> {
         (ID, verified.id().map(|id| first_characters(id, 1024))),
         (TENANT, verified.tenant()),
         (ROUTE, parts.extensions.get().map(MatchedPath::as_str)),
+        (SCHEME, Some(verified.plan().scheme.name())),
         (METHOD, Some(parts.method.as_str())),
         (TARGET, Some(&*without_credentials(uri))),
         (SECRET_INDEX, Some(&*verified.secret_index().to_string())),

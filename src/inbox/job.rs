@@ -43,7 +43,10 @@ pub(crate) enum Handled {
 }
 
 pub(crate) struct Failure {
-    pub(crate) error: String,
+    /// Our own words, which may be logged.
+    pub(crate) cause: String,
+    /// The handler's words, which can quote the body and so are only stored.
+    pub(crate) quote: String,
     pub(crate) retry: Retry,
 }
 
@@ -54,14 +57,26 @@ pub(crate) enum Retry {
 }
 
 impl Failure {
-    pub(crate) fn new(error: impl Into<String>) -> Self {
-        Self { error: error.into(), retry: Retry::OnSchedule }
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), quote: String::new(), retry: Retry::OnSchedule }
+    }
+
+    pub(crate) fn quoting(self, quote: impl Into<String>) -> Self {
+        Self { quote: quote.into(), ..self }
+    }
+
+    fn to_stored(&self) -> String {
+        let mark = if self.quote.is_empty() { "" } else { ": " };
+        printable(&[&self.cause, mark, &self.quote].concat(), LONGEST_ERROR)
+            .chars()
+            .take(LONGEST_ERROR)
+            .collect()
     }
 
     fn of_panic(panic: &(dyn Any + Send)) -> Self {
         let owned = panic.downcast_ref::<String>().map(String::as_str);
         let message = owned.or(panic.downcast_ref::<&str>().copied());
-        Self::new(format!("the handler panicked: {}", message.unwrap_or_default()))
+        Self::new("the handler panicked").quoting(message.unwrap_or_default())
     }
 }
 
@@ -126,10 +141,15 @@ impl Workers {
         }
 
         let work = async {
-            let request = head.request(body).map_err(|error| Failure {
-                error: format!("the stored request cannot be read: {error}"),
-                retry: Retry::Never,
-            })?;
+            let ours = self.queue.plan.scheme.name();
+            if let Some(theirs) = head.get(head::SCHEME).filter(|theirs| *theirs != ours) {
+                return Err(Failure::new(format!(
+                    "it was received under the scheme {theirs}, and these workers have {ours}; give each sender an inbox name of its own"
+                )));
+            }
+            let unreadable =
+                |error| Failure::new(format!("the stored request cannot be read: {error}"));
+            let request = head.request(body).map_err(unreadable)?;
             (self.handler)(Delivery {
                 request,
                 verified: verified.clone(),
@@ -138,7 +158,11 @@ impl Workers {
             .await
         };
         let ended = within(|| deadline, pin!(AssertUnwindSafe(work).catch_unwind())).await;
-        let record = |outcome, error| Some(Record { outcome, took: started.elapsed(), error });
+        let record = |outcome, failure: Option<&Failure>| {
+            let (cause, error) =
+                failure.map(|failure| (failure.cause.clone(), failure.to_stored())).unzip();
+            Some(Record { outcome, took: started.elapsed(), cause, error })
+        };
         let recorder = ticket.decide(Recorder::Layer);
         let (outcome, failure) = match (ended, recorder) {
             (_, Recorder::Committed) | (Some(Ok(Ok(Handled::Yes))), Recorder::Layer) => {
@@ -156,11 +180,9 @@ impl Workers {
             (None, _) => (AttemptOutcome::TimedOut, Failure::new("the handler took too long")),
         };
 
-        let error: String =
-            printable(&failure.error, LONGEST_ERROR).chars().take(LONGEST_ERROR).collect();
-        let delay = match (self.retries.get(taken.earlier_tries), failure.retry) {
+        let delay = match (self.retries.get(taken.earlier_tries), &failure.retry) {
             (_, Retry::Never) => None,
-            (Some(_), Retry::After(delay)) => Some(delay.min(LONGEST_ASKED_DELAY)),
+            (Some(_), Retry::After(delay)) => Some(LONGEST_ASKED_DELAY.min(*delay)),
             (Some(delay), Retry::OnSchedule) => Some(jittered(*delay)),
             // Its commit may have landed. The next worker sees that, or else finds no attempts left.
             (None, _) if recorder == Recorder::Transaction => Some(Duration::ZERO),
@@ -177,10 +199,10 @@ impl Workers {
             None => Next::Dead(Box::new(DeadLetter {
                 event: verified,
                 attempts: taken.number,
-                error: error.clone(),
+                error: failure.to_stored(),
             })),
         };
-        (record(outcome, Some(error)), next)
+        (record(outcome, Some(&failure)), next)
     }
 }
 

@@ -25,6 +25,6 @@ pub use self::{
 pub(crate) use self::{
     intake::Intake,
     job::{Delivery, Failure, Handled, Handler, Retry},
-    queue::Queue,
+    queue::{Home, Queue},
     workers::SHOULD_RETRY,
 };

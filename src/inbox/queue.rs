@@ -1,8 +1,9 @@
 //! One endpoint's side of the inbox: what its layer and its workers share.
 
 use std::{
+    collections::HashMap,
     sync::{
-        Arc, Once, Weak,
+        Arc, Mutex, Once, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -19,11 +20,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{Inbox, Intake, State, columns::bytes_in, intake::IntakeWriter};
 use crate::{
     dedup::{Dedup, NotRun},
-    error::BoxError,
+    error::{BoxError, ConfigError},
+    lock::lock,
     meters::{Metric, is_recorded},
     scheme::Plan,
     store::{
-        StoreError,
+        SqlDatabase, SqlStore, StoreError,
         sql::{Access, Answer, Argument, Batcher, Session},
     },
 };
@@ -45,15 +47,43 @@ pub(crate) struct Queue {
     no_workers: Once,
 }
 
+/// What a [`Queue`] takes from its store.
+pub(crate) struct Home {
+    inbox: Inbox,
+    runtime: Handle,
+    schemes: Arc<Mutex<HashMap<String, String>>>,
+}
+
+impl Home {
+    pub(crate) fn on<DB: SqlDatabase>(store: &SqlStore<DB>) -> Self {
+        Self {
+            inbox: Inbox::new(store),
+            runtime: store.runtime.clone(),
+            schemes: store.inbox_schemes.clone(),
+        }
+    }
+}
+
 impl Queue {
-    pub(crate) fn new(inbox: Inbox, runtime: &Handle, dedup: Dedup, plan: Arc<Plan>) -> Arc<Self> {
+    pub(crate) fn new(
+        Home { inbox, runtime, schemes }: Home,
+        dedup: Dedup,
+        plan: Arc<Plan>,
+    ) -> Result<Arc<Self>, ConfigError> {
+        let (name, ours) = (dedup.endpoint(), plan.scheme.name());
+        let theirs = lock(&schemes).entry(name.into()).or_insert_with(|| ours.into()).clone();
+        if theirs != ours {
+            return Err(ConfigError::setting(format!(
+                "the inbox {name:?} is {theirs}'s already, and their workers would take one another's events; give {ours} another name"
+            )));
+        }
         let writer = IntakeWriter {
             session: inbox.writer.clone().beside(Access::Write),
             endpoint: dedup.endpoint().into(),
             wake: inbox.wake.clone(),
         };
         let queue = Arc::new(Self {
-            intake: Batcher::start(writer, runtime),
+            intake: Batcher::start(writer, &runtime),
             workers_session: inbox.writer.clone().beside(Access::Write),
             large_bodies: inbox.writer.clone().beside(Access::Read),
             inbox: inbox.endpoint(dedup.endpoint()),
@@ -67,7 +97,7 @@ impl Queue {
         if cfg!(feature = "metrics") {
             runtime.spawn(report_depth(Arc::downgrade(&queue)));
         }
-        queue
+        Ok(queue)
     }
 
     /// Succeeds once the delivery is durable, and is new.

@@ -22,7 +22,7 @@ use crate::{
 };
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 use crate::{
-    inbox::{Inbox, Queue},
+    inbox::{Home, Queue},
     store::{SqlDatabase, SqlStore},
 };
 
@@ -52,7 +52,7 @@ pub struct WebhookBuilder {
     body_timeout: Duration,
     unverified_memory: Option<usize>,
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
-    inbox: Option<(Inbox, tokio::runtime::Handle)>,
+    inbox: Option<Home>,
 }
 
 impl WebhookBuilder {
@@ -136,7 +136,7 @@ impl WebhookBuilder {
     /// inline. See the [manual](crate::manual::inbox).
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn inbox<DB: SqlDatabase>(self, endpoint: impl Into<String>, store: SqlStore<DB>) -> Self {
-        let inbox = Some((Inbox::new(&store), store.runtime.clone()));
+        let inbox = Some(Home::on(&store));
         Self { inbox, ..self.store(endpoint, store) }
     }
 
@@ -219,7 +219,7 @@ impl WebhookBuilder {
     /// # Errors
     ///
     /// If no secret is live or one is unusable, the scheme is faulty or lacks its public origin,
-    /// the endpoint name is blank, or a limit is out of range.
+    /// the endpoint name is blank or another sender's inbox has it, or a limit is out of range.
     pub fn build(self) -> Result<WebhookLayer, ConfigError> {
         check_duration("body timeout", self.body_timeout)?;
         let engine =
@@ -253,7 +253,8 @@ impl WebhookBuilder {
             #[cfg(any(feature = "postgres", feature = "sqlite"))]
             queue: self
                 .inbox
-                .map(|(inbox, runtime)| Queue::new(inbox, &runtime, dedup.clone(), plan.clone())),
+                .map(|home| Queue::new(home, dedup.clone(), plan.clone()))
+                .transpose()?,
             keying: Keying { id: self.id, scope: self.scope, last_replay },
             answers: Answers {
                 plan,

@@ -51,10 +51,10 @@ pub(super) fn succeeded(headers: &HeaderMap) -> Option<bool> {
 
 /// The code and the message of a failed call.
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(super) fn describe(headers: &HeaderMap) -> Option<String> {
+pub(super) fn status_of(headers: &HeaderMap) -> Option<(u8, String)> {
     let message = headers.get(MESSAGE).map_or(&[][..], HeaderValue::as_bytes);
     let message = percent_encoding::percent_decode(message).decode_utf8_lossy();
-    Some(format!("gRPC status {}: {message}", headers.get(STATUS)?.to_str().ok()?))
+    Some((headers.get(STATUS)?.to_str().ok()?.parse().ok()?, message.into()))
 }
 
 /// A failure is headers alone. Clients would read a body as frames.

@@ -25,6 +25,7 @@ use std::{fmt, sync::Arc};
 
 use tower_layer::Layer;
 
+pub(crate) use self::outcome::Explanation;
 use self::{admission::Secrets, endpoint::Endpoint};
 pub use self::{
     body::{RequestBody, ResponseBody},

@@ -39,6 +39,11 @@ enum Cause {
 #[derive(Debug, Clone, Copy)]
 pub struct Unhandled;
 
+/// What one of our own rejections tells the inbox's record, and not the sender.
+#[derive(Clone)]
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
+pub(crate) struct Explanation(pub(crate) String);
+
 impl Unhandled {
     pub(super) fn is_on<B>(reply: &Response<B>) -> bool {
         reply.status().is_success() && reply.extensions().get::<Self>().is_some()

@@ -15,7 +15,8 @@ use http_body_util::BodyExt;
 use tower_service::Service;
 
 use super::{
-    RequestBody, ResponseBody, Unhandled, WebhookLayer, answer::judge, errand::FromWorker, grpc,
+    Explanation, RequestBody, ResponseBody, Unhandled, WebhookLayer, answer::judge,
+    errand::FromWorker, grpc,
 };
 use crate::{
     error::{BoxError, ConfigError},
@@ -30,7 +31,8 @@ impl WebhookLayer {
     /// Workers that run this endpoint's stored events through `service`.
     ///
     /// Give them the router or service that you serve, with this layer in it: each event comes with
-    /// its method, path, headers and body, and the layer lets it through.
+    /// its method, path, headers and body, and the layer lets it through. An axum router must
+    /// have had its `with_state`.
     ///
     /// # Errors
     ///
@@ -73,13 +75,15 @@ where
     let mut request = request.map(RequestBody::from);
     request.extensions_mut().insert(mark.clone());
 
-    let failed = |error: S::Error| Failure::new(error.into().to_string());
+    let failed =
+        |error: S::Error| Failure::new("the service failed").quoting(error.into().to_string());
     poll_fn(|cx| service.poll_ready(cx)).await.map_err(failed)?;
     let reply = service.call(request).await.map_err(failed)?;
     // Or a fallback's 200, after a route was renamed, would count as the handler's.
     if !mark.met_the_layer() {
         return Err(Failure {
-            error: format!(
+            quote: String::new(),
+            cause: format!(
                 "{}, without meeting the layer; the workers need the router that has it, with the route that received the event",
                 reply.status()
             ),
@@ -96,7 +100,7 @@ where
 }
 
 async fn describe<B: Body<Data = Bytes>>(reply: Response<ResponseBody<B>>) -> Failure {
-    let (response::Parts { status, mut headers, .. }, body) = reply.into_parts();
+    let (response::Parts { status, mut headers, extensions, .. }, body) = reply.into_parts();
     let (mut body, mut quoted) = (pin!(body), Vec::new());
     let is_grpc = grpc::is_grpc(&headers);
     while quoted.len() < QUOTED_BYTES {
@@ -107,12 +111,14 @@ async fn describe<B: Body<Data = Bytes>>(reply: Response<ResponseBody<B>>) -> Fa
             None => break,
         }
     }
-    let error =
-        grpc::describe(&headers).unwrap_or_else(|| match String::from_utf8_lossy(&quoted).trim() {
-            "" => status.to_string(),
-            text => format!("{status}: {text}"),
-        });
-    Failure { error, retry: asked_retry(&headers) }
+    let failure = match (grpc::status_of(&headers), extensions.get()) {
+        (Some((code, message)), _) => Failure::new(format!("gRPC status {code}")).quoting(message),
+        (None, Some(Explanation(text))) => Failure::new(status.to_string()).quoting(text),
+        (None, None) => {
+            Failure::new(status.to_string()).quoting(String::from_utf8_lossy(&quoted).trim())
+        }
+    };
+    Failure { retry: asked_retry(&headers), ..failure }
 }
 
 fn asked_retry(headers: &HeaderMap) -> Retry {

@@ -288,6 +288,7 @@ VALUES ('shop:north:/hook:msg_1', 'shop', 'paid', 1000000000000, 345600000, 'dea
 INSERT INTO tower_webhook_requests VALUES (1, ':id msg_1
 :tenant north
 :route /hook
+:scheme standard
 :method POST
 :target /hook?a=1
 :secret-index 1

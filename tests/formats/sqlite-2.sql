@@ -58,6 +58,7 @@ VALUES ('shop:north:/hook:msg_1', 'shop', CAST('paid' AS BLOB), 1000000000000, 3
 INSERT INTO tower_webhook_requests VALUES (1, CAST(':id msg_1
 :tenant north
 :route /hook
+:scheme standard
 :method POST
 :target /hook?a=1
 :secret-index 1

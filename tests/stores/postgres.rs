@@ -27,6 +27,23 @@ async fn it_sweeps() {
 }
 
 #[tokio::test]
+async fn a_failed_transaction_is_logged_without_the_value_that_it_refused() {
+    let (server, _) = (Postgres::start(&[]), logged());
+    let pool = open(&server).await.pool().clone();
+    for sql in ["SELECT $1::integer", "SELECT $1 FROM no_ledger"] {
+        let error = sqlx::query(sql).bind("4242-4242").execute(&pool).await.unwrap_err();
+        assert_eq!(
+            axum::response::IntoResponse::into_response(TransactionError::from(error)).status(),
+            503
+        );
+    }
+    assert!(
+        logged().contains("SQLSTATE 22P02") && logged().contains(r#""no_ledger" does not exist"#)
+    );
+    assert!(!logged().contains("4242-4242"));
+}
+
+#[tokio::test]
 async fn format_1_opens() {
     let server = Postgres::start(&[]);
     let pool = PgPool::connect(&server.url()).await.unwrap();

@@ -9,7 +9,12 @@ mod postgres;
 mod sqlite;
 mod sweeper;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use sqlx::Pool;
@@ -45,6 +50,8 @@ pub struct SqlStore<DB: SqlDatabase> {
     pool: Pool<DB>,
     pub(crate) session: Arc<dyn Session>,
     pub(crate) runtime: Handle,
+    /// The scheme of each inbox that has been built on it.
+    pub(crate) inbox_schemes: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl<DB: SqlDatabase> SqlStore<DB> {
@@ -84,7 +91,13 @@ impl<DB: SqlDatabase> SqlStore<DB> {
         let (link, runtime) = (Link::new(pool), Handle::current());
         let session: Arc<dyn Session> = link.clone();
         runtime.spawn(sweeper::sweep(Arc::downgrade(&session)));
-        Ok(Self { batcher: Batcher::start(link, &runtime), pool: pool.clone(), session, runtime })
+        Ok(Self {
+            batcher: Batcher::start(link, &runtime),
+            pool: pool.clone(),
+            session,
+            runtime,
+            inbox_schemes: Arc::default(),
+        })
     }
 
     /// A pool on the same database, for your handlers: the one that you gave, or one for the URL.
@@ -158,6 +171,7 @@ impl<DB: SqlDatabase> Clone for SqlStore<DB> {
             pool: self.pool.clone(),
             session: self.session.clone(),
             runtime: self.runtime.clone(),
+            inbox_schemes: self.inbox_schemes.clone(),
         }
     }
 }

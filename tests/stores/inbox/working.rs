@@ -30,6 +30,8 @@ on_both!(
     shutdown_finishes_what_runs_and_leaves_the_rest,
     settings_are_checked,
     hundreds_run_at_once,
+    two_senders_cannot_share_a_name,
+    our_own_rejections_explain_themselves_in_the_record,
 );
 
 async fn wait_of(shop: &Shop, id: &str) -> Duration {
@@ -395,4 +397,32 @@ async fn hundreds_run_at_once<DB: Sql>(store: SqlStore<DB>) {
     shop.workers().concurrency(256).poll_interval(HOUR).start().unwrap();
     eventually("every worker is busy", async || shop.runs() == 256).await;
     assert_eq!(shop.inbox().counts().await.unwrap().pending, 44);
+}
+
+async fn two_senders_cannot_share_a_name<DB: Sql>(store: SqlStore<DB>) {
+    let shop = Shop::succeeding(inbox_on(&store));
+    let github = |store| builder(scheme::github()).inbox("shop", store);
+    assert!(github(store.clone()).build().unwrap_err().to_string().contains("another name"));
+
+    let in_another_process =
+        Shop::succeeding(github(SqlStore::from_pool(store.pool()).await.unwrap()));
+    shop.deliver("a").await;
+    in_another_process.work().await;
+    assert!(
+        shop.get("a").await.attempts[0]
+            .error
+            .as_ref()
+            .unwrap()
+            .contains("under the scheme standard")
+    );
+    assert_eq!(in_another_process.runs(), 0);
+}
+
+async fn our_own_rejections_explain_themselves_in_the_record<DB: Sql>(store: SqlStore<DB>) {
+    let shop = Shop::succeeding(inbox_on(&store));
+    send(&shop.app, event("a", r#"{"cents":"many"}"#)).await;
+    let typed = post(async |_: tower_webhook::Event<std::collections::HashMap<String, u32>>| ());
+    let app = Router::new().route("/hook", typed.route_layer(shop.layer.clone()));
+    shop.layer.workers(app).unwrap().run_until_idle().await.unwrap();
+    assert!(shop.get("a").await.attempts[0].error.as_ref().unwrap().contains("at `cents`"));
 }
