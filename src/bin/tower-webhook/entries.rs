@@ -70,7 +70,7 @@ impl Format {
 }
 
 fn row([received, state, attempts, key, event_type]: [&str; 5]) -> String {
-    format!("{received:20}  {state:7}  {attempts:>8}  {key}  {event_type}").trim_end().into()
+    format!("{received:20}  {state:7}  {attempts:>8}  {event_type:28}  {key}")
 }
 
 fn time(time: SystemTime) -> String {
