@@ -102,7 +102,11 @@ impl Admission {
                 let verify = |keys: &Keys| self.judge_deposit(head, &account, keys);
                 // Boxed, or its state would weigh on every request.
                 let checked = Box::pin(directory.look_further(&text, miss, verify)).await?;
-                checked.ok_or(Refusal::new(RefusalKind::UnknownTenant))?
+                checked.unwrap_or_else(|| {
+                    // As for a tenant that exists, or the answer would tell the two apart.
+                    account.peek().map_err(|Evicted| Stopped::Overloaded)?;
+                    Err(Refusal::new(RefusalKind::UnknownTenant).into())
+                })
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A request that must wait leaves its bytes here, and when there are too many, the oldest request
 //! loses its own. A genuine delivery arrives whole within moments, so strangers can push it out only
-//! by sending the whole budget in that time.
+//! by sending half the budget in that time: a buffer is charged for up to twice what it holds.
 
 use std::{
     collections::BTreeMap,
