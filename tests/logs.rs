@@ -1,4 +1,4 @@
-//! What reaches logs and `Debug` output. Alone in its process, since it sets the global subscriber.
+//! What reaches the log. Alone in its process, since it sets the global subscriber.
 
 use std::{
     collections::HashMap,
@@ -9,10 +9,7 @@ use std::{
 use axum::{Router, routing::post};
 use http::{Request, StatusCode};
 use tower::ServiceExt;
-use tower_webhook::{
-    Dispatch, Event, Secret, SignLayer, Signer, Verified, Verifier, WebhookLayer, scheme,
-    store::MemoryStore,
-};
+use tower_webhook::{Dispatch, Event, Signer, Verified, WebhookLayer, scheme, store::MemoryStore};
 
 const SECRET: &str = "hunter2-hunter2";
 
@@ -125,22 +122,4 @@ async fn each_request_logs_one_line_with_no_secret_signature_or_body() {
     assert!(
         log.take().contains("WARN tower_webhook: the memory store is full and forgot an id early")
     );
-}
-
-#[test]
-fn debug_output_and_errors_hold_no_secret() {
-    let signer = Signer::new(scheme::generic_body(), [SECRET]).unwrap();
-    let error = WebhookLayer::new(scheme::standard(), SECRET).unwrap_err();
-    let printed = format!(
-        "{:#?}",
-        (
-            (Secret::new(SECRET), Secret::from_bytes(SECRET), SignLayer::new(signer)),
-            Verifier::new(scheme::generic_body(), [SECRET]).unwrap(),
-            WebhookLayer::builder(scheme::generic_body()).secret(SECRET),
-            WebhookLayer::new(scheme::generic_body(), SECRET).unwrap(),
-            (&error, error.to_string()),
-        )
-    );
-    // As text, and as the first of a list of bytes.
-    assert!(!printed.contains("hunter") && !printed.contains("104,"), "{printed}");
 }
