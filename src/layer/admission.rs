@@ -92,7 +92,7 @@ impl Admission {
             Secrets::ByTenant(directory) => directory,
         };
 
-        // After the body, so that an unknown tenant fares as a wrong signature does in every way,
+        // After the body, so that an unknown tenant gets the same answers as a wrong signature,
         // and a secret that is withdrawn during a slow upload no longer counts.
         let text = tenant.ok_or(Refusal::new(RefusalKind::UnknownTenant))?;
         match directory.try_cached(&text, |keys| self.judge(head, body.clone(), keys)) {

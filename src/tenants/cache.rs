@@ -2,6 +2,7 @@
 //! unlike moka it keeps no books on reads.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     sync::{
         Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
@@ -24,6 +25,8 @@ pub(super) struct Known {
     pub(super) tried_at: Mutex<Instant>,
 }
 
+const MOST_SPELLINGS: usize = 4;
+
 type ByText = HashMap<Box<str>, Arc<Known>, RandomState>;
 
 pub(super) struct Cache {
@@ -40,14 +43,10 @@ impl Cache {
         self.read().get(text).cloned()
     }
 
-    /// When it is full, the eighth that were looked up longest ago make room. A tenant in use is
-    /// looked up once a lifetime, so those are the idle ones.
     pub(super) fn insert(&self, text: &str, known: Arc<Known>) {
         let mut entries = self.write();
         if entries.len() >= self.capacity && !entries.contains_key(text) {
-            let mut times = Vec::from_iter(entries.values().map(|known| known.asked_at));
-            let cut = *times.select_nth_unstable(self.capacity / 8).1;
-            entries.retain(|_, known| known.asked_at > cut);
+            make_room(&mut entries, self.capacity - self.capacity / 8 - 1);
         }
         entries.insert(text.into(), known);
     }
@@ -70,4 +69,18 @@ impl Cache {
     fn write(&self) -> RwLockWriteGuard<'_, ByText> {
         self.entries.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Keeps those that were looked up last, since a tenant in use is looked up once a lifetime. Many
+/// spellings of one name go first, or one captured delivery could push every other tenant out.
+fn make_room(entries: &mut ByText, kept: usize) {
+    let mut all = Vec::from_iter(entries.drain());
+    all.sort_by_key(|(_, known)| Reverse(known.asked_at));
+    let mut spellings = HashMap::<_, usize, RandomState>::default();
+    let worth_keeping = all.into_iter().filter(|(_, known)| {
+        let count = spellings.entry(known.name.clone()).or_default();
+        *count += 1;
+        *count <= MOST_SPELLINGS
+    });
+    entries.extend(worth_keeping.take(kept));
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fmt,
     panic::AssertUnwindSafe,
     sync::{
         Arc, Mutex, Weak,
@@ -22,7 +21,7 @@ use tokio::{
 };
 
 use super::{
-    Tenant, Tenants,
+    LookupError, Tenant, Tenants,
     cache::{Cache, Known},
 };
 use crate::{
@@ -30,7 +29,6 @@ use crate::{
     crypto::VerifyingKey,
     error::{BoxError, ConfigError, check_duration},
     lock::lock,
-    printable::printable,
     verify::{Engine, Keys},
 };
 
@@ -74,10 +72,6 @@ struct Flight {
     directory: Arc<Directory>,
     text: String,
 }
-
-/// Why a lookup gave no answer. It is for the log.
-#[derive(Debug, Clone)]
-pub(crate) struct LookupError(Arc<str>);
 
 impl Directory {
     pub(crate) fn new(settings: Tenants, engine: Engine) -> Result<Arc<Self>, ConfigError> {
@@ -283,18 +277,5 @@ impl Drop for Flight {
         if running.get(&self.text).is_some_and(|flight| flight.strong_count() == 0) {
             running.remove(&self.text);
         }
-    }
-}
-
-impl LookupError {
-    /// The message may quote a stranger's text, so it is escaped.
-    pub(super) fn new(message: impl AsRef<str>) -> Self {
-        Self(printable(message.as_ref(), 1024).into())
-    }
-}
-
-impl fmt::Display for LookupError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the tenant lookup failed: {}", self.0)
     }
 }

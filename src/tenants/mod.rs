@@ -2,6 +2,7 @@
 
 mod cache;
 mod directory;
+mod error;
 mod selector;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -9,8 +10,11 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::request::Parts;
 
-pub(crate) use self::directory::{Directory, LookupError, Verdict};
 use self::selector::Selector;
+pub(crate) use self::{
+    directory::{Directory, Verdict},
+    error::LookupError,
+};
 use crate::{error::BoxError, secret::Secret};
 
 type Lookup = dyn Fn(String) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync;
@@ -38,7 +42,7 @@ impl Tenant {
 /// Give each tenant a secret of its own: it is the only proof of whose event a delivery is.
 ///
 /// The lookup gets a stranger's text of up to 256 bytes. It answers `Ok(None)` for an unknown
-/// tenant, which the sender cannot tell from a wrong signature, and `Err` for a failure, which is
+/// tenant, which gets the answer of a wrong signature, and `Err` for a failure, which is
 /// logged and answered 503. Concurrent requests share one lookup, and a tenant is cached once a signature has verified.
 ///
 /// ```

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A wrong password, and the ways in which a URL with one goes wrong.
-pub(crate) fn faulty_urls(url: &str) -> [String; 8] {
+pub(crate) fn faulty_urls(url: &str) -> [String; 9] {
     let with = |password: String| url.replace(PASSWORD, &password);
     let wrong = with(WRONG_PASSWORD.into());
     [
@@ -34,6 +34,7 @@ pub(crate) fn faulty_urls(url: &str) -> [String; 8] {
         wrong.replace("127.0.0.1:", "127.0.0.1:x"),
         format!("STORE={wrong}"),
         format!("{wrong}?sslpassword={WRONG_PASSWORD}"),
+        format!("{wrong}?pasword={WRONG_PASSWORD}"),
         wrong,
     ]
 }

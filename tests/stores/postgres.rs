@@ -174,6 +174,9 @@ async fn no_password_is_printed() {
     }
     let store = PostgresStore::connect(&format!("'{}'\r\n", server.url())).await.unwrap();
     claim(&store, "a").await;
+    let parameters =
+        format!("connect_timeout=5&pwd={PASSWORD}&user=app&password={PASSWORD}&dbname=postgres");
+    PostgresStore::connect(&format!("postgres://{address}?{parameters}")).await.unwrap();
     assert!(!format!("{store:?}{}", logged()).contains(PASSWORD));
 }
 

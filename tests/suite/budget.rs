@@ -331,3 +331,20 @@ async fn the_tenant_cache_keeps_to_its_capacity_and_drops_the_oldest() {
         assert!(!was_cached(0).await);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_spellings_of_one_tenant_push_no_other_out() {
+    let lookups = Arc::new(AtomicUsize::new(0));
+    let counter = lookups.clone();
+    let tenants = Tenants::by_header("x-tenant", move |text: String| {
+        counter.fetch_add(usize::from(text == "busy"), SeqCst);
+        async move { io::Result::Ok(Some(Tenant::new(text.trim_start_matches('0'), [SECRET]))) }
+    });
+    let (app, _) = app(&builder_with(tenants.capacity(16)).build().unwrap());
+    let spellings = (0..100).map(|zeros| format!("{}1", "0".repeat(zeros)));
+    for text in ["busy".into()].into_iter().chain(spellings).chain(["busy".into()]) {
+        advance(secs(1)).await;
+        assert_eq!(event(0).set("x-tenant", &text).send(&app).await.status, 200);
+    }
+    assert_eq!(lookups.load(SeqCst), 1);
+}

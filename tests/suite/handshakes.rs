@@ -203,3 +203,9 @@ async fn a_handshake_is_found_however_its_json_is_spelled() {
         Delivery::new(body).signed_for(name).send(&app).await.is(200, Handshake);
     }
 }
+
+#[tokio::test]
+async fn a_signed_handshake_is_not_answered_for_being_labelled_a_form() {
+    let challenge = Delivery::new(r#"{"type":"url_verification","challenge":"c"}"#);
+    challenge.set("content-type", FORM).send(&app_of("slack").0).await.refused();
+}

@@ -229,3 +229,32 @@ async fn the_window_can_be_set() {
     delivery("msg_1").signed_at(NOW - 11).send(&app).await.refused();
     delivery("msg_1").signed_at(NOW - 10).send(&app).await.handled();
 }
+
+#[test]
+fn a_token_may_come_on_at_most_32_lines() {
+    let on_lines = |count| {
+        (0..count)
+            .fold(Delivery::new("{}"), |delivery, _| delivery.and("x-gitlab-token", SECRET))
+            .verify_as(scheme::gitlab(), SECRET)
+    };
+    on_lines(32).unwrap();
+    assert_eq!(on_lines(33).unwrap_err().hint(), Some(Hint::TooManySignatures));
+}
+
+#[test]
+fn only_digits_around_a_point_are_called_a_fraction() {
+    for time in ["1798761600.", "soon.5"] {
+        let refusal = delivery("msg_1").set("webhook-timestamp", time).verify().unwrap_err();
+        assert_eq!(
+            (refusal.kind(), refusal.hint()),
+            (tower_webhook::RefusalKind::MalformedTimestamp, None)
+        );
+    }
+}
+
+#[test]
+fn the_skew_of_a_time_with_19_digits_is_exact() {
+    let refusal =
+        delivery("msg_1").set("webhook-timestamp", "1798761600000000000").verify().unwrap_err();
+    assert_eq!(refusal.skew(), Some(secs(1_798_761_600_000_000_000 - NOW)));
+}

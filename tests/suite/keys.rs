@@ -32,6 +32,8 @@ async fn the_format_of_keys_is_fixed() {
         key(scheme::standard(), Delivery::new("").id(&"x".repeat(129))).await,
         "my%20shop::/hook/%7Bn%7D:@0ec9eb33e74510bcdd1f2ea55206e82f21649c5c2becbf2b433eb475b34c01bd"
     );
+    let longest = "x".repeat(128);
+    assert!(key(scheme::standard(), Delivery::new("").id(&longest)).await.ends_with(&longest));
     assert_eq!(
         key(scheme::generic_timestamp(), Delivery::new("{}")).await,
         "my%20shop::/hook/%7Bn%7D:replay=@4610b719233b893dce3b88be1e7b5a97f4ade8c4b88102d44359373abf3e1ab4"

@@ -265,3 +265,23 @@ fn swapping_secrets_under_traffic_refuses_nothing_genuine() {
         assert_eq!(refusal, None);
     });
 }
+
+#[test]
+fn the_first_secret_that_matches_is_reported_whichever_matched_last() {
+    let secrets = [SECRET, OTHER_SECRET];
+    let verifier = Verifier::with_clock(scheme::standard(), secrets, FakeClock::at(NOW)).unwrap();
+    for (signing, index) in
+        [(&secrets[1..], 1), (&secrets[..], 0), (&secrets[1..], 1), (&secrets[..1], 0)]
+    {
+        let signer = tower_webhook::Signer::with_clock(
+            scheme::standard(),
+            signing.to_vec(),
+            FakeClock::at(NOW),
+        )
+        .unwrap();
+        assert_eq!(
+            Delivery::new("{}").signed_by(&signer).verify_with(&verifier).unwrap().secret_index(),
+            index
+        );
+    }
+}

@@ -234,6 +234,26 @@ fn a_users_scheme_cannot_be_split_anew_either() {
     let shifted = captured.clone().set("acme-id", "e1.amount=1").body("50");
     assert_eq!(shifted.verify_as(acme(), SECRET).unwrap_err().hint(), Some(Hint::ShiftedId));
 
+    // An id that comes first holds no delimiter either, unless one byte and the time follow it.
+    for (first, between) in [("", "::"), ("v1:", "::")] {
+        let scheme = || {
+            acme().signs([
+                Part::Text(first),
+                Part::Id,
+                Part::Text(between),
+                Part::Timestamp,
+                Part::Text("."),
+                Part::Body,
+            ])
+        };
+        let refusal = Delivery::new("")
+            .set("acme-id", "e1")
+            .signed_as(scheme())
+            .set("acme-id", "e:1")
+            .verify_as(scheme(), SECRET);
+        assert_eq!(refusal.unwrap_err().hint(), Some(Hint::ShiftedId));
+    }
+
     // Computed with Python's hmac. The format with no prefix does not hide the other.
     captured.set("acme-signature", "sha512=98c45edf4cf02bbc538a3bac03c6e3649d635fd38e5d4d4923c382b39f5af72cdc3886ee10c7a81a7eb38c336b85aa73173a2eeda3b89df8e8db0c194cb45533").verify_as(acme(), SECRET).unwrap();
 }

@@ -155,6 +155,8 @@ mod twilio {
 
         let most = form("a=1&".repeat(10_000)).signed_for("twilio");
         most.send(&app).await.handled();
+        // The fields are signed, and not a digest of the body in their place.
+        assert_eq!(most.0.uri().query(), None);
         most.body("a=1&".repeat(10_001)).send(&app).await.refused();
     }
 }

@@ -29,6 +29,28 @@ use crate::store::{StoreError, millis, url::checked};
 /// ```
 pub type PostgresStore = SqlStore<Postgres>;
 
+/// Those that the driver knows. It would log any other with its value, which may be a password.
+const PARAMETERS: [&str; 18] = [
+    "application_name",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "ssl-mode",
+    "ssl-root-cert",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "statement-cache-capacity",
+    "user",
+];
+
 /// Each statement must see what other replicas have just committed, whatever the server's default.
 const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
@@ -47,17 +69,24 @@ impl Dialect for Postgres {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err(StoreError::new("the URL must start with postgres://"));
         }
-        // The driver logs each parameter that it does not know, with its value.
-        let mut names =
-            form_urlencoded::parse(url.split_once('?').map_or("", |(_, query)| query).as_bytes())
-                .map(|(name, _)| name);
-        if names.any(|name| name != "password" && name.to_lowercase().contains("pass")) {
-            return Err(StoreError::new(
-                "the only parameter that can hold a password is `password`",
-            ));
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let mut known = Vec::new();
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            let name = form_urlencoded::parse(parameter.as_bytes()).next().unwrap_or_default().0;
+            if PARAMETERS.contains(&&*name) || name.starts_with("options[") {
+                known.push(parameter);
+            } else if name.to_lowercase().contains("pass") {
+                return Err(StoreError::new(
+                    "the only parameter that can hold a password is `password`",
+                ));
+            } else {
+                tracing::warn!(target: "tower_webhook", ?name, "a parameter of the database's URL is ignored");
+            }
         }
+        let options: PgConnectOptions =
+            format!("{address}?{}", known.join("&")).parse().map_err(StoreError::new)?;
         // PgBouncer refuses a client that sets this.
-        Ok(url.parse::<PgConnectOptions>().map_err(StoreError::new)?.extra_float_digits(None))
+        Ok(options.extra_float_digits(None))
     }
 
     async fn open(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {

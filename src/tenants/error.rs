@@ -1,0 +1,20 @@
+use std::{fmt, sync::Arc};
+
+use crate::printable::printable;
+
+/// Why a lookup gave no answer. It is for the log.
+#[derive(Debug, Clone)]
+pub(crate) struct LookupError(Arc<str>);
+
+impl LookupError {
+    /// The message may quote a stranger's text, so it is escaped.
+    pub(super) fn new(message: impl AsRef<str>) -> Self {
+        Self(printable(message.as_ref(), 1024).into())
+    }
+}
+
+impl fmt::Display for LookupError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the tenant lookup failed: {}", self.0)
+    }
+}
