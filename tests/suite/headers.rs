@@ -253,6 +253,11 @@ fn only_digits_around_a_point_are_called_a_fraction() {
 }
 
 #[test]
+fn a_verified_delivery_has_no_attempt_number_outside_the_inbox() {
+    assert_eq!(delivery("msg_1").verify().unwrap().attempt(), None);
+}
+
+#[test]
 fn the_skew_of_a_time_with_19_digits_is_exact() {
     let refusal =
         delivery("msg_1").set("webhook-timestamp", "1798761600000000000").verify().unwrap_err();

@@ -14,6 +14,7 @@ mod headers;
 mod interop;
 mod keys;
 mod kit;
+mod manual;
 mod presets;
 mod secrets;
 mod senders;
