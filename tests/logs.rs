@@ -4,12 +4,17 @@ use std::{
     collections::HashMap,
     io,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use axum::{Router, routing::post};
 use http::{Request, StatusCode};
 use tower::ServiceExt;
-use tower_webhook::{Dispatch, Event, Signer, Verified, WebhookLayer, scheme, store::MemoryStore};
+use tower_webhook::{
+    Dispatch, Event, Signer, Verified, WebhookLayer, scheme,
+    store::{MemoryStore, Store},
+    testing::FakeClock,
+};
 
 const SECRET: &str = "hunter2-hunter2";
 
@@ -121,5 +126,23 @@ async fn each_request_logs_one_line_with_no_secret_signature_or_body() {
     assert_eq!(store.forgotten_early(), 1);
     assert!(
         log.take().contains("WARN tower_webhook: the memory store is full and forgot an id early")
+    );
+
+    // A full store forgets an id for every event, so its warnings thin out.
+    let clock = FakeClock::at(0);
+    let store = MemoryStore::with_clock(1, clock.clone());
+    for id in 0..6 {
+        store
+            .complete(&format!("shop:::{id}").parse().unwrap(), Duration::from_secs(100))
+            .await
+            .unwrap();
+        assert_eq!(store.forgotten_early(), id);
+        clock.advance(Duration::from_secs(7));
+    }
+    let warnings = log.take();
+    let totals = warnings.lines().map(|line| line.split_once(" total=").unwrap().1);
+    assert!(
+        totals.eq([1, 2, 4].map(|total| format!("{total} capacity=1 kept_for_s=7"))),
+        "{warnings}"
     );
 }

@@ -21,7 +21,11 @@ mod timing;
 mod verify;
 mod wide;
 
+use std::{env, process::Command};
+
 use report::Report;
+
+const GROUP: &str = "COMPARE_GROUP";
 
 type Group = fn(&mut Report);
 
@@ -35,7 +39,7 @@ fn main() -> std::io::Result<()> {
         }
         return Ok(());
     }
-    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    let filter = env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let groups: &[(&str, Group)] = &[
         ("verify", verify::run),
         ("presets", presets::run),
@@ -55,9 +59,18 @@ fn main() -> std::io::Result<()> {
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("inbox-growth", inbox::growth),
     ];
-    let mut report = Report::new();
-    for (_, run) in groups.iter().filter(|(name, _)| name.contains(&filter)) {
-        run(&mut report);
+    if let Ok(group) = env::var(GROUP) {
+        let mut report = Report::open()?;
+        groups.iter().filter(|(name, _)| *name == group).for_each(|(_, run)| run(&mut report));
+        return Ok(());
     }
-    report.save()
+    Report::start()?;
+    // Each in a process of its own, or the heap that one leaves behind would slow the next.
+    for (name, _) in groups.iter().filter(|(name, _)| name.contains(&filter)) {
+        assert!(
+            Command::new(env::current_exe()?).env(GROUP, name).status()?.success(),
+            "{name} failed"
+        );
+    }
+    Ok(())
 }

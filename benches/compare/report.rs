@@ -1,6 +1,10 @@
 //! Prints each comparison, and saves them all as `target/compare.tsv`.
 
-use std::{fmt::Write, fs, io, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use crate::timing::Times;
 
@@ -14,13 +18,21 @@ pub(crate) enum Goal {
 }
 
 pub(crate) struct Report {
-    tsv: String,
+    tsv: File,
+}
+
+fn path() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("compare.tsv")
 }
 
 impl Report {
-    pub(crate) fn new() -> Self {
-        println!("{:<68} {:>11} {:>11} {:>13}  target", "row", "ours, µs", "theirs, µs", "ratio");
-        Self { tsv: "row\tours\tbaseline\tratio\ttarget\tmet\n".into() }
+    pub(crate) fn start() -> io::Result<()> {
+        println!("{:<72} {:>11} {:>11} {:>13}  target", "row", "ours, µs", "theirs, µs", "ratio");
+        fs::write(path(), "row\tours\tbaseline\tratio\ttarget\tmet\n")
+    }
+
+    pub(crate) fn open() -> io::Result<Self> {
+        Ok(Self { tsv: File::options().append(true).open(path())? })
     }
 
     pub(crate) fn add(&mut self, row: &str, ours: &Times, baseline: &Times, goal: Goal) {
@@ -47,12 +59,8 @@ impl Report {
         let (target, met) = target
             .map_or((String::new(), ""), |(text, met)| (text, if met { "yes" } else { "no" }));
         println!(
-            "{row:<68} {ours:>11.3} {baseline:>11.3} {ratio:>7.2}x {reading:<8} {target} {met}"
+            "{row:<72} {ours:>11.3} {baseline:>11.3} {ratio:>7.2}x {reading:<8} {target} {met}"
         );
         writeln!(self.tsv, "{row}\t{ours:.3}\t{baseline:.3}\t{ratio:.3}\t{target}\t{met}").unwrap();
-    }
-
-    pub(crate) fn save(&self) -> io::Result<()> {
-        fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("compare.tsv"), &self.tsv)
     }
 }

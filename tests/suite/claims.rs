@@ -344,3 +344,16 @@ async fn a_store_that_panics_has_failed() {
     sleep(secs(6)).await;
     delivery("msg_1").send(&there).await.duplicate();
 }
+
+#[tokio::test]
+async fn a_replay_guard_is_kept_only_while_its_time_can_pass() {
+    let clock = FakeClock::at(NOW);
+    let layer = builder_for(tower_webhook::scheme::generic_timestamp())
+        .clock(clock.clone())
+        .build()
+        .unwrap();
+    let delivery = Delivery::new("{}").signed_as(tower_webhook::scheme::generic_timestamp());
+    let key = delivery.send(&app(&layer).0).await.handled().key().parse().unwrap();
+    clock.advance(secs(2 * 300 + 30) + LEASE);
+    assert!(!layer.forget(&key).await.unwrap());
+}

@@ -165,3 +165,28 @@ async fn the_suite_catches_each_kind_of_bug() {
         assert!(violation.to_string().contains(rule), "{bug:?}: {violation}");
     }
 }
+
+#[tokio::test]
+async fn an_id_whose_retention_has_just_ended_is_not_remembered() {
+    let clock = FakeClock::at(NOW);
+    let store = MemoryStore::with_clock(100, clock.clone());
+    store.complete(&key("a"), HOUR).await.unwrap();
+    clock.advance(HOUR);
+    assert!(!store.forget(&key("a")).await.unwrap());
+}
+
+/// moka's clock cannot be replaced, so this takes a real second.
+#[tokio::test]
+async fn expired_ids_give_their_memory_back() {
+    let (store, moment) = (MemoryStore::new(), std::time::Duration::from_millis(1));
+    for (id, retention) in [("new", moment), ("renewed", HOUR), ("renewed", moment), ("kept", HOUR)]
+    {
+        store.complete(&key(id), retention).await.unwrap();
+    }
+    let freed = async {
+        while store.forgotten_early() > 0 || !format!("{store:?}").contains("finished: 1,") {
+            tokio::time::sleep(moment).await;
+        }
+    };
+    tokio::time::timeout(secs(20), freed).await.unwrap();
+}

@@ -134,7 +134,10 @@ impl Dialect for Postgres {
         // If this process freezes, its locks go.
         let idle = "SET LOCAL idle_in_transaction_session_timeout = 5000";
         let begin = match access {
-            Access::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {idle}"),
+            // On stale statistics, it would sort a whole state to list one page.
+            Access::Read => format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {idle}; SET LOCAL enable_sort = off"
+            ),
             Access::Write => format!("BEGIN ISOLATION LEVEL READ COMMITTED; {idle}; {DURABLY}"),
         };
         raw_sql(AssertSqlSafe(begin)).execute(&mut *connection).await?;
