@@ -1,4 +1,4 @@
-//! Prints each comparison, and saves them all as `target/compare.tsv`.
+//! Prints each comparison, and saves it in `target/compare.tsv` or, if it has no target, beside that.
 
 use std::{
     fs::{self, File},
@@ -18,21 +18,26 @@ pub(crate) enum Goal {
 }
 
 pub(crate) struct Report {
-    tsv: File,
+    with_target: File,
+    without: File,
 }
 
-fn path() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("compare.tsv")
+fn paths() -> [PathBuf; 2] {
+    ["compare.tsv", "compare-other.tsv"]
+        .map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(name))
 }
 
 impl Report {
     pub(crate) fn start() -> io::Result<()> {
         println!("{:<72} {:>11} {:>11} {:>13}  target", "row", "ours, µs", "theirs, µs", "ratio");
-        fs::write(path(), "row\tours\tbaseline\tratio\ttarget\tmet\n")
+        let [with_target, without] = paths();
+        fs::write(with_target, "row\tours\tbaseline\tratio\ttarget\tmet\n")?;
+        fs::write(without, "row\tours\tbaseline\tratio\n")
     }
 
     pub(crate) fn open() -> io::Result<Self> {
-        Ok(Self { tsv: File::options().append(true).open(path())? })
+        let [with_target, without] = paths().map(|path| File::options().append(true).open(path));
+        Ok(Self { with_target: with_target?, without: without? })
     }
 
     pub(crate) fn add(&mut self, row: &str, ours: &Times, baseline: &Times, goal: Goal) {
@@ -61,6 +66,10 @@ impl Report {
         println!(
             "{row:<72} {ours:>11.3} {baseline:>11.3} {ratio:>7.2}x {reading:<8} {target} {met}"
         );
-        writeln!(self.tsv, "{row}\t{ours:.3}\t{baseline:.3}\t{ratio:.3}\t{target}\t{met}").unwrap();
+        let figures = format!("{row}\t{ours:.3}\t{baseline:.3}\t{ratio:.3}");
+        match met {
+            "" => writeln!(self.without, "{figures}").unwrap(),
+            _ => writeln!(self.with_target, "{figures}\t{target}\t{met}").unwrap(),
+        }
     }
 }
