@@ -55,14 +55,10 @@ async fn format_1_opens() {
 async fn after_the_exported_schema_it_needs_no_right_to_change_one() {
     let server = Postgres::start(&[]);
     let owner = PgPool::connect(&server.url()).await.unwrap();
-    run(
-        &owner,
-        &format!(
-            "REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER worker PASSWORD '{PASSWORD}'"
-        ),
-    )
-    .await;
-    let url = server.url().replace("//app:", "//worker:");
+    // This statement is logged, and other tests search the log for the usual password.
+    run(&owner, "REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE USER worker PASSWORD 'other'")
+        .await;
+    let url = server.url().replace(&format!("//app:{PASSWORD}"), "//worker:other");
     assert!(
         PostgresStore::connect(&url).await.unwrap_err().to_string().contains("permission denied")
     );

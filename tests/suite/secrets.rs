@@ -270,8 +270,9 @@ fn swapping_secrets_under_traffic_refuses_nothing_genuine() {
 fn the_first_secret_that_matches_is_reported_whichever_matched_last() {
     let secrets = [SECRET, OTHER_SECRET];
     let verifier = Verifier::with_clock(scheme::standard(), secrets, FakeClock::at(NOW)).unwrap();
+    let with_a_third = ["whsec_YSB0aGlyZA==", OTHER_SECRET];
     for (signing, index) in
-        [(&secrets[1..], 1), (&secrets[..], 0), (&secrets[1..], 1), (&secrets[..1], 0)]
+        [(&secrets[1..], 1), (&with_a_third, 1), (&secrets, 0), (&secrets[..1], 0)]
     {
         let signer = tower_webhook::Signer::with_clock(
             scheme::standard(),
