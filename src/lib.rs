@@ -43,6 +43,7 @@
 //! - `cli`: the [`tower-webhook` command](manual::command).
 
 // A module imports only from the groups above it, and the leaves from one another.
+mod backoff;
 mod clock;
 mod deadline;
 mod error;

@@ -11,12 +11,15 @@ use futures_util::future::join_all;
 use tokio::{runtime::Handle, task::JoinHandle, time::sleep};
 
 use super::{Dedup, TimedStore};
-use crate::{key::Key, lock::lock, store::StoreError};
+use crate::{
+    backoff::{FIRST_PAUSE, longer},
+    key::Key,
+    lock::lock,
+    store::StoreError,
+};
 
 const MOST_KEYS: usize = 100_000;
 const WRITES_AT_ONCE: usize = 64;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Successes that the store has not recorded yet. This process treats them as done meanwhile.
 #[derive(Default)]
@@ -104,7 +107,7 @@ async fn retry(dedup: Dedup) {
             Err(error) => {
                 let waiting = backlog.lock().len();
                 tracing::warn!(target: "tower_webhook", waiting, %error, "successes are waiting to be recorded");
-                (pause * 2).min(LONGEST_PAUSE)
+                longer(pause)
             }
         };
     }

@@ -26,6 +26,7 @@ pub use self::{
     error::RunError,
 };
 use crate::{
+    backoff::LAST_FLUSH,
     key::{Key, KeyField},
     scheme::Scheme,
     store::{StoreError, Token},
@@ -34,8 +35,6 @@ use crate::{
 };
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(15);
-
-const LAST_FLUSH: Duration = Duration::from_secs(30);
 
 /// The layer's deduplication, around any future: an actix handler, or one element of a batch.
 ///

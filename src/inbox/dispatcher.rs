@@ -20,12 +20,12 @@ use super::{
     DeadLetter, Workers,
     exchange::{End, MOST_AT_ONCE, Next, Taken, exchange},
 };
-use crate::{meters::Metric, store::StoreError};
+use crate::{
+    backoff::{FIRST_PAUSE, LAST_FLUSH, longer},
+    meters::Metric,
+    store::StoreError,
+};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// How long workers that are stopping keep trying to record their attempts.
-const LAST_FLUSH: Duration = Duration::from_secs(30);
 /// A poll is soon enough for any retry that is further off.
 const SOON: Duration = Duration::from_secs(60);
 
@@ -89,7 +89,7 @@ impl Dispatcher {
                     return failure;
                 }
                 sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                pause = longer(pause);
                 continue;
             }
             pause = FIRST_PAUSE;

@@ -67,10 +67,8 @@ impl Failure {
 
     fn to_stored(&self) -> String {
         let mark = if self.quote.is_empty() { "" } else { ": " };
-        printable(&[&self.cause, mark, &self.quote].concat(), LONGEST_ERROR)
-            .chars()
-            .take(LONGEST_ERROR)
-            .collect()
+        let escaped = printable(&[&self.cause, mark, &self.quote].concat(), LONGEST_ERROR);
+        head::first_characters(&escaped, LONGEST_ERROR).into()
     }
 
     fn of_panic(panic: &(dyn Any + Send)) -> Self {

@@ -3,7 +3,7 @@
 use std::{pin::Pin, sync::Arc, task::Waker, time::Duration};
 
 use bytes::Bytes;
-use http::{Response, header::CONTENT_LENGTH, request::Parts};
+use http::{Response, request::Parts};
 use http_body::Body;
 use tokio::time::Instant;
 
@@ -17,7 +17,7 @@ use crate::{
     error::BoxError,
     refusal::{Refusal, RefusalKind},
     tenants::{Directory, LookupError, Verdict},
-    verify::{Engine, HANDSHAKE_LIMIT, Head, Keys, Verified, Verifier},
+    verify::{Engine, HANDSHAKE_LIMIT, Head, Keys, Verified, Verifier, declared_length},
 };
 
 pub(super) struct Admission {
@@ -70,7 +70,7 @@ impl Admission {
         };
         let mut account = self.budget.account();
         // A wrapper further out may hide the length from the body's own hint.
-        let body = match declared_length(parts) > Some(limit as u64) {
+        let body = match declared_length(&parts.headers) > Some(limit as u64) {
             true => Some(Err(ReadError::TooLarge)),
             false => {
                 within(|| Instant::now() + self.body_timeout, read(body, limit, Some(&mut account)))
@@ -148,10 +148,6 @@ impl Admission {
             None => Ok(verified),
         }
     }
-}
-
-fn declared_length(parts: &Parts) -> Option<u64> {
-    parts.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 impl From<Refusal> for Stopped {

@@ -117,12 +117,21 @@ where
     }
 }
 
+/// A macro, so that statements can be joined at compile time.
+macro_rules! sqlite_now {
+    () => {
+        "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+    };
+}
+#[cfg(feature = "sqlite")]
+pub(super) use sqlite_now;
+
 impl Flavour {
     /// The database's clock, in milliseconds since 1970.
     pub(crate) fn now(self) -> &'static str {
         match self {
             Self::Postgres => "(extract(epoch FROM now()) * 1000)::bigint",
-            Self::Sqlite => "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+            Self::Sqlite => sqlite_now!(),
         }
     }
 

@@ -13,7 +13,7 @@ use sqlx::{
 
 use super::{
     SqlStore,
-    dialect::{Access, Action, Argument, Call, Dialect, FORMAT, Fence, Flavour, Row},
+    dialect::{Access, Action, Argument, Call, Dialect, FORMAT, Fence, Flavour, Row, sqlite_now},
 };
 use crate::{
     clock::since_epoch,
@@ -33,12 +33,6 @@ use crate::{
 /// ```
 pub type SqliteStore = SqlStore<Sqlite>;
 
-macro_rules! now {
-    () => {
-        "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
-    };
-}
-
 /// `$1` is a JSON list of `[action, key, token, milliseconds]`. The calls are concurrent, so any
 /// order is a true one: first those that write, then the answers, then those that remove.
 macro_rules! write_and_answer {
@@ -46,10 +40,10 @@ macro_rules! write_and_answer {
         concat!(
             "BEGIN IMMEDIATE;
             INSERT INTO tower_webhook_events
-            SELECT value ->> 1, nullif(value ->> 2, ''), ", now!(), " + (value ->> 3)
+            SELECT value ->> 1, nullif(value ->> 2, ''), ", sqlite_now!(), " + (value ->> 3)
             FROM json_each($1) WHERE value ->> 0 IN ('claim', 'complete')
             ON CONFLICT (key) DO UPDATE SET token = excluded.token, expires_at = excluded.expires_at
-            WHERE excluded.token IS NULL OR expires_at <= ", now!(), ";
+            WHERE excluded.token IS NULL OR expires_at <= ", sqlite_now!(), ";
 
             SELECT group_concat(CASE value ->> 0
                 WHEN 'claim' THEN (
@@ -57,7 +51,7 @@ macro_rules! write_and_answer {
                     FROM tower_webhook_events AS event WHERE event.key = value ->> 1)
                 WHEN 'forget' THEN iif(EXISTS (
                     SELECT 1 FROM tower_webhook_events AS event
-                    WHERE event.key = value ->> 1 AND token IS NULL AND expires_at > ", now!(), "), 'y', 'n')
+                    WHERE event.key = value ->> 1 AND token IS NULL AND expires_at > ", sqlite_now!(), "), 'y', 'n')
                 ELSE 'y' END, '' ORDER BY call.key)
             FROM json_each($1) AS call;"
         )
@@ -185,18 +179,18 @@ impl Dialect for Sqlite {
             true => concat!(
                 "RELEASE tower_webhook;
                 UPDATE tower_webhook_events SET token = NULL, expires_at = ",
-                now!(),
+                sqlite_now!(),
                 " + $3
                 WHERE key = $1 AND token = $2 RETURNING 1"
             ),
             false => concat!(
                 "RELEASE tower_webhook;
                 INSERT INTO tower_webhook_events VALUES ($1, NULL, ",
-                now!(),
+                sqlite_now!(),
                 " + $3)
                 ON CONFLICT (key) DO UPDATE SET token = NULL, expires_at = excluded.expires_at
                 WHERE token = $2 OR expires_at <= ",
-                now!(),
+                sqlite_now!(),
                 " RETURNING 1"
             ),
         };
