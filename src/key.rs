@@ -114,6 +114,24 @@ impl Key {
     }
 }
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+impl Key {
+    /// `text` as it is written in a field of a key.
+    pub(crate) fn field(text: &str) -> String {
+        let mut field = String::new();
+        KeyField::Text(text).write(&mut field);
+        field
+    }
+
+    pub(crate) fn tenant_field(&self) -> &str {
+        self.as_str().split(':').nth(1).unwrap_or_default()
+    }
+
+    pub(crate) fn id_field(&self) -> &str {
+        self.as_str().rsplit(':').next().unwrap_or_default()
+    }
+}
+
 impl KeyField<'_> {
     fn write(self, key: &mut String) {
         match self {

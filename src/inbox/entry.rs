@@ -5,11 +5,11 @@ use std::{fmt, time::SystemTime};
 use bytes::Bytes;
 use http::Request;
 
-use super::{Attempt, Cursor, State, stored_request::StoredHead};
+use super::{Attempt, AttemptOutcome, Cursor, State, stored_request::StoredHead};
 use crate::{
     error::StoreError,
     key::Key,
-    queue::{JobDetails, JobSummary},
+    queue::{JobDetails, JobSummary, PARKED},
 };
 
 /// One event, without its request. The id and the type are the sender's text.
@@ -24,15 +24,25 @@ pub struct Entry {
     pub id: Option<String>,
     /// The sender's type, up to 256 characters of it.
     pub event_type: Option<String>,
+    /// The word that narrows the type, where the sender has one.
+    pub action: Option<String>,
     /// The tenant whose secret matched.
     pub tenant: Option<String>,
+    /// Its [ordering key](crate::WebhookBuilder::order_by), up to 1,024 characters of it.
+    pub ordering_key: Option<String>,
     /// Where it stands.
     pub state: State,
+    /// Whether it is pending, and held back by a [pause](super::Inbox::pause).
+    pub paused: bool,
+    /// Whether it is a dead letter that halts its ordering key.
+    pub halted: bool,
+    /// How its latest attempt ended.
+    pub outcome: Option<AttemptOutcome>,
     /// How many attempts have begun, those before a replay included.
     pub attempts: u32,
     /// When it was stored.
     pub received_at: SystemTime,
-    /// When a pending event falls due.
+    /// When a pending event falls due, unless it is paused.
     pub next_attempt_at: Option<SystemTime>,
 }
 
@@ -51,6 +61,8 @@ pub struct Details {
     pub dropped: Vec<String>,
     /// Its attempts, the oldest first.
     pub attempts: Vec<Attempt>,
+    /// If it is blocked, the event that is first with its ordering key.
+    pub waits_for: Option<Key>,
 }
 
 /// One page of a list.
@@ -64,25 +76,32 @@ pub struct Page {
 }
 
 impl Entry {
-    pub(super) fn of(job: &JobSummary) -> Self {
-        let head = StoredHead::read(&job.head);
+    pub(super) fn of(summary: &JobSummary) -> Self {
+        let JobSummary { job, event_type, type_action, .. } = summary;
+        let (head, is_pending) = (StoredHead::read(&summary.head), job.state == State::Pending);
+        let paused = is_pending && job.due_at >= PARKED;
         Self {
             key: job.key.clone(),
-            endpoint: job.queue.clone(),
+            endpoint: summary.queue.clone(),
             id: head.id().map(String::from),
-            event_type: Some(job.label.clone()).filter(|label| !label.is_empty()),
+            event_type: Some(event_type.clone()).filter(|name| !name.is_empty()),
+            action: type_action.get(event_type.len() + 1..).map(String::from),
             tenant: head.tenant().map(String::from),
+            ordering_key: head.ordering_key().map(String::from),
             state: job.state,
-            attempts: job.attempts,
+            paused,
+            halted: summary.halts_lane,
+            outcome: summary.outcome,
+            attempts: summary.attempts,
             received_at: job.cursor.time.into(),
-            next_attempt_at: job.next_attempt_at.map(Into::into),
+            next_attempt_at: (is_pending && !paused).then(|| job.due_at.into()),
         }
     }
 }
 
 impl Details {
     pub(super) fn of(
-        JobDetails { summary, body, attempts }: JobDetails,
+        JobDetails { summary, body, attempts, waits_for }: JobDetails,
     ) -> Result<Self, StoreError> {
         let head = StoredHead::read(&summary.head);
         Ok(Self {
@@ -91,6 +110,7 @@ impl Details {
             route: head.route().map(String::from),
             dropped: head.dropped().map(String::from).collect(),
             attempts,
+            waits_for,
         })
     }
 }

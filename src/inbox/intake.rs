@@ -9,22 +9,22 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use tokio::time::{Instant, sleep};
 
-use super::{Inbox, Redaction, State, stored_request};
+use super::{Filter, Inbox, OrderBy, Redaction, State, labels, stored_request};
 use crate::{
     attempt::EventKey,
     budget::Budget,
     dedup::{Dedup, NotRun},
     error::{ConfigError, StoreError},
     metrics::{Metric, is_recorded},
-    queue::{Enqueued, NewJob, Queue},
+    queue::{Discipline, Enqueued, Lane, NewJob, Queue},
     scheme::{CompiledScheme, ReplyMatters},
     store::{Record, sql::Database},
-    util::{batcher::Patience, sync::lock, text::first_characters, time::Backoff},
+    util::{batcher::Patience, sync::lock, time::Backoff},
     verify::Verified,
 };
 
-/// Characters of an event's type that are stored for filtering.
-const MAX_TYPE: usize = 256;
+/// How often to look for events that replicas of an earlier release have stored.
+const LABEL_INTERVAL: Duration = Duration::from_secs(60);
 const GAUGE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Intake {
@@ -33,8 +33,15 @@ pub(crate) struct Intake {
     pub(crate) inbox: Inbox,
     pub(super) compiled: Arc<CompiledScheme>,
     dedup: Dedup,
-    redaction: Redaction,
+    settings: IntakeSettings,
     warn_of_no_workers: Once,
+}
+
+#[derive(Default)]
+pub(crate) struct IntakeSettings {
+    pub(crate) redaction: Redaction,
+    pub(crate) order_by: Option<OrderBy>,
+    pub(crate) has_tenants: bool,
 }
 
 impl Intake {
@@ -43,7 +50,7 @@ impl Intake {
         dedup: Dedup,
         compiled: Arc<CompiledScheme>,
         budget: Arc<Budget>,
-        redaction: Redaction,
+        settings: IntakeSettings,
     ) -> Result<Arc<Self>, ConfigError> {
         let (name, scheme) = (dedup.endpoint(), compiled.scheme.name());
         if matches!(compiled.scheme.reply_matters, ReplyMatters::Always) {
@@ -54,6 +61,7 @@ impl Intake {
         if let Some(fault) = &database.unusable_inbox {
             return Err(ConfigError::setting(format!("this store cannot hold an inbox: {fault}")));
         }
+        settings.order_by.iter().try_for_each(OrderBy::check)?;
         let owner = lock(&database.inbox_schemes)
             .entry(name.into())
             .or_insert_with(|| scheme.into())
@@ -66,6 +74,10 @@ impl Intake {
         let queue = Queue::new(
             name.into(),
             dedup.timing(),
+            Discipline {
+                has_lanes: settings.order_by.is_some(),
+                takes_turns: settings.has_tenants.then(|| database.is_indexed.clone()),
+            },
             budget,
             &*database.maintenance,
             &database.runtime,
@@ -76,10 +88,11 @@ impl Intake {
             inbox,
             compiled,
             dedup,
-            redaction,
+            settings,
             warn_of_no_workers: Once::new(),
         });
         database.runtime.spawn(register(Arc::downgrade(&intake)));
+        database.runtime.spawn(label_older_events(Arc::downgrade(&intake)));
         if cfg!(feature = "metrics") {
             database.runtime.spawn(report_gauges(Arc::downgrade(&intake)));
         }
@@ -88,11 +101,14 @@ impl Intake {
 
     /// The job that stands for this delivery.
     pub(crate) fn job(&self, event: &EventKey, parts: &Parts, verified: &Verified) -> Arc<NewJob> {
+        let IntakeSettings { redaction, order_by, .. } = &self.settings;
+        let ordering_key = order_by.as_ref().and_then(|order_by| order_by.key(parts, verified));
         Arc::new(NewJob {
             key: event.key.clone(),
             path: event.path,
-            label: first_characters(&verified.event_type().unwrap_or_default(), MAX_TYPE).into(),
-            head: stored_request::write(parts, verified, &self.redaction),
+            lane: ordering_key.as_ref().map(|text| Lane::new(self.queue.name(), &event.key, text)),
+            labels: labels::of(&event.key, verified),
+            head: stored_request::write(parts, verified, ordering_key.as_deref(), redaction),
             body: verified.body().clone(),
             retention: event.retention,
         })
@@ -138,6 +154,23 @@ async fn register(intake: Weak<Intake>) {
     }
 }
 
+/// Gives the events that an earlier release stored the labels that it did not, until the layer is dropped.
+async fn label_older_events(intake: Weak<Intake>) {
+    let mut after = None;
+    while let Some((driver, name, compiled)) = intake.upgrade().map(|intake| {
+        (intake.inbox.writer.clone(), intake.queue.name().clone(), intake.compiled.clone())
+    }) {
+        after = labels::add_missing(&*driver, name, &compiled, after).await.unwrap_or_else(|error| {
+            tracing::debug!(target: "tower_webhook", %error, "older events are not labelled yet");
+            None
+        });
+        drop(driver);
+        if after.is_none() {
+            sleep(LABEL_INTERVAL).await;
+        }
+    }
+}
+
 /// Sets the gauges of the inbox's depth until the layer is dropped. This is no job of the workers,
 /// because the depth matters most when there are none.
 async fn report_gauges(intake: Weak<Intake>) {
@@ -145,16 +178,14 @@ async fn report_gauges(intake: Weak<Intake>) {
         intake.upgrade().map(|intake| (intake.inbox.clone(), intake.queue.name().clone()))
     {
         // Done events are left out: they are the most costly to count, and need no attention.
+        let states = [State::Pending, State::Blocked, State::Running, State::Dead];
         if is_recorded()
-            && let Ok(counts) = inbox.count(&[State::Pending, State::Running, State::Dead]).await
+            && let Ok(mut counts) = inbox.count_states(&Filter::new(), &states).await
         {
             let endpoint = ("endpoint", &*name);
-            for (state, count) in [
-                (State::Pending, counts.pending),
-                (State::Running, counts.running),
-                (State::Dead, counts.dead),
-            ] {
-                Metric::InboxEvents.record(&[endpoint, ("state", state.as_str())], count as f64);
+            for state in states {
+                let count = *counts.of(state) as f64;
+                Metric::InboxEvents.record(&[endpoint, ("state", state.as_str())], count);
             }
             let oldest = counts.oldest_waiting.unwrap_or_default();
             Metric::InboxAgeSeconds.record(&[endpoint], oldest.as_secs_f64());

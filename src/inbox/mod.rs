@@ -1,23 +1,34 @@
 //! Acknowledge at once, process later, and lose nothing.
 //!
 //! [`WebhookBuilder::inbox`](crate::WebhookBuilder::inbox) has the layer store each delivery and
-//! answer, [`Workers`] run the handlers, and [`Inbox`] lists, replays and discards the stored
+//! answer, [`Workers`] run the handlers, and [`Inbox`] finds, replays, discards and pauses the stored
 //! events. The [manual](crate::manual::inbox) says when to choose it.
 
+mod bulk;
 mod entry;
 mod intake;
+mod labels;
 mod operator;
+mod ordering;
 mod redact;
 mod stored_request;
 mod workers;
 
 pub use self::{
+    bulk::Bulk,
     entry::{Details, Entry, Page},
     operator::Inbox,
     workers::{DeadLetter, Workers},
 };
-pub(crate) use self::{intake::Intake, redact::Redaction, workers::StoredDelivery};
+pub(crate) use self::{
+    intake::{Intake, IntakeSettings},
+    ordering::OrderBy,
+    redact::Redaction,
+    workers::StoredDelivery,
+};
 pub use crate::{
     permanent::Permanent,
-    queue::{Attempt, AttemptOutcome, Change, Counts, Cursor, Filter, State},
+    queue::{
+        Attempt, AttemptOutcome, Change, Counts, Cursor, Filter, Pause, Paused, State, Summary,
+    },
 };

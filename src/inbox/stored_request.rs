@@ -26,6 +26,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 const ID: &str = ":id";
 const TENANT: &str = ":tenant";
+const ORDERING_KEY: &str = ":ordering-key";
 const ROUTE: &str = ":route";
 /// The prefix of the nested service, where axum matched no route inside it.
 const NEST: &str = ":nest";
@@ -50,11 +51,16 @@ const OWN_HEADERS: [&str; 3] = [":id-header", ":type-header", ":action-header"];
 const VERSIONS: [(Version, &str); 3] =
     [(Version::HTTP_10, "1.0"), (Version::HTTP_2, "2"), (Version::HTTP_3, "3")];
 
-/// Characters of the sender's id, and of a dropped name, that are stored.
+/// Characters of the sender's id or the ordering key, and of a dropped name, that are stored.
 const MAX_ID: usize = 1024;
 const MAX_DROPPED_NAME: usize = 128;
 
-pub(super) fn write(parts: &Parts, verified: &Verified, redaction: &Redaction) -> Vec<u8> {
+pub(super) fn write(
+    parts: &Parts,
+    verified: &Verified,
+    ordering_key: Option<&str>,
+    redaction: &Redaction,
+) -> Vec<u8> {
     let mut head = String::with_capacity(1024);
     let mut line = |name: &str, value: &[u8]| {
         head.extend([name, " "].into_iter().chain(percent_encode(value, ESCAPED)).chain(["\n"]));
@@ -74,6 +80,7 @@ pub(super) fn write(parts: &Parts, verified: &Verified, redaction: &Redaction) -
     let findings = [
         (ID, verified.id().map(|id| first_characters(id, MAX_ID))),
         (TENANT, verified.tenant()),
+        (ORDERING_KEY, ordering_key.map(|key| first_characters(key, MAX_ID))),
         (ROUTE, Some(route.matched)),
         (NEST, Some(route.template).filter(|_| route.matched.is_empty())),
         (SCHEME, Some(verified.compiled().scheme.name())),
@@ -147,6 +154,10 @@ impl<'a> StoredHead<'a> {
 
     pub(super) fn tenant(&self) -> Option<&str> {
         self.get(TENANT)
+    }
+
+    pub(super) fn ordering_key(&self) -> Option<&str> {
+        self.get(ORDERING_KEY)
     }
 
     pub(super) fn route(&self) -> Option<&str> {

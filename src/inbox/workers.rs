@@ -12,7 +12,8 @@ use crate::{
     attempt::AttemptState,
     error::{BoxError, ConfigError, StoreError},
     queue::{
-        DeadJob, Failure, Payload, Pool, PoolSettings, Queue, RetryPolicy, Runner, Until, Verdict,
+        DeadHead, DeadJob, Failure, Payload, Pool, PoolSettings, Queue, RetryPolicy, Runner,
+        Summary, Until, Verdict,
     },
     scheme::CompiledScheme,
     verify::Verified,
@@ -25,7 +26,8 @@ type Hook = dyn Fn(DeadLetter) -> BoxFuture<'static, ()> + Send + Sync;
 /// Runs an endpoint's stored events through your service. [`WebhookLayer::workers`] makes it.
 ///
 /// Any number of processes can run workers on one inbox. Each attempt has the layer's
-/// [`handler_timeout`](crate::WebhookBuilder::handler_timeout), and events run in no fixed order.
+/// [`handler_timeout`](crate::WebhookBuilder::handler_timeout), and events run in no fixed order
+/// unless the layer has [`order_by`](crate::WebhookBuilder::order_by).
 ///
 /// [`WebhookLayer::workers`]: crate::WebhookLayer::workers
 #[must_use = "workers do nothing until they are started"]
@@ -71,6 +73,8 @@ impl Workers {
     }
 
     /// Sets how many events run at once in this process, up to 10,000. The default is 16.
+    ///
+    /// With [`Tenants`](crate::Tenants), one tenant gets three quarters of them at most.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.settings.concurrency = concurrency;
         self
@@ -87,6 +91,14 @@ impl Workers {
     /// Sets how often free workers look for what other processes have stored. The default is 1 s.
     pub fn poll_interval(mut self, poll_interval: Duration) -> Self {
         self.settings.poll_interval = poll_interval;
+        self
+    }
+
+    /// Lets the later events with a dead letter's [ordering key](crate::WebhookBuilder::order_by) run.
+    ///
+    /// By default they wait until it is replayed, skipped or discarded.
+    pub fn continue_after_dead(mut self) -> Self {
+        self.settings.dead_head = DeadHead::Leaves;
         self
     }
 
@@ -123,14 +135,16 @@ impl Workers {
 
     /// Runs events until none is due: for a scheduled job, or a test.
     ///
+    /// A handler that fails is no error here; the [`Summary`] tells of it.
+    ///
     /// # Errors
     ///
     /// As for [`start`](Self::start), or if the database fails.
-    pub async fn run_until_idle(self) -> Result<(), BoxError> {
+    pub async fn run_until_idle(self) -> Result<Summary, BoxError> {
         Ok(self.spawn(Until::Idle)?.await??)
     }
 
-    fn spawn(self, until: Until) -> Result<JoinHandle<Result<(), StoreError>>, ConfigError> {
+    fn spawn(self, until: Until) -> Result<JoinHandle<Result<Summary, StoreError>>, ConfigError> {
         let (pool, stop) = Pool::start(self.queue, self.runner, self.settings, until)?;
         if let Ok(Some(signal)) = self.stop_signal.into_inner() {
             tokio::spawn(async move {

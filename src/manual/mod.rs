@@ -17,6 +17,8 @@ pages!(
     deduplication,
     stores,
     inbox,
+    ordering,
+    on_call,
     events,
     tenants,
     testing,

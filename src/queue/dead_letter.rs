@@ -32,7 +32,7 @@ impl Executor {
             let _reading = self.reading_dead_letter.lock().await;
             let found = body_connection.get(&Queues::One(name.clone()), key).await?;
             // An operator may have replayed or discarded the job since it died.
-            let Some(details) = found.filter(|job| job.summary.state == State::Dead) else {
+            let Some(details) = found.filter(|job| job.summary.job.state == State::Dead) else {
                 return Ok(None);
             };
             Ok(Some((budget.charge_for_worker(details.body.len()).await, details)))
@@ -54,9 +54,9 @@ impl Executor {
     }
 }
 
-fn dead_job(JobDetails { summary, body, mut attempts }: JobDetails) -> DeadJob {
+fn dead_job(JobDetails { summary, body, mut attempts, .. }: JobDetails) -> DeadJob {
     let event = EventKey {
-        key: summary.key,
+        key: summary.job.key,
         path: None,
         retention: Duration::ZERO,
         former_keys: Vec::new(),

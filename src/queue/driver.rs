@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::{
-    Change, Counts, Cursor, Enqueued, Fetch, Filter, Finished, JobDetails, JobId, JobSummary,
-    LeasedJob, Millis, NewJob, Queues, Round, State,
+    Candidate, Counts, Cursor, Enqueued, Fetch, Filter, Finished, JobDetails, JobId, JobSummary,
+    Labels, LeasedJob, Millis, NewJob, Pause, Paused, Queues, Round, State, Survey,
 };
 use crate::{key::Key, util::batcher::DatabaseError};
 
@@ -28,21 +28,33 @@ pub(crate) trait Driver: Send + Sync {
     fn new_connection(&self, access: Access) -> Arc<dyn Driver>;
 
     /// Stores each job whose key is neither in the queue nor claimed nor done, and answers each in
-    /// order. The jobs have distinct keys and are sorted by them, so that replicas cannot deadlock.
+    /// order. The jobs have distinct keys, and join their lanes in this order.
     fn enqueue<'a>(
         &'a self,
         queue: &'a str,
         jobs: &'a [&'a NewJob],
     ) -> DriverFuture<'a, Vec<Enqueued>>;
 
-    /// Records finished attempts, then begins attempts at the jobs that have been due longest.
-    /// It passes over any row that another transaction has locked.
+    /// Records finished attempts and advances the lanes that they leave, then begins attempts at due
+    /// jobs. It passes over any row that another transaction has locked.
     fn finish_and_fetch<'a>(
         &'a self,
         queue: &'a str,
         finished: &'a [Finished],
-        fetch: Fetch,
+        fetch: &'a Fetch,
     ) -> DriverFuture<'a, Round>;
+
+    /// Finds up to `max` groups with jobs that have fallen due at `from` or later.
+    fn survey<'a>(&'a self, queue: &'a str, from: Millis, max: usize) -> DriverFuture<'a, Survey>;
+
+    /// Looks at up to `max` heads of lanes that have failed, from `after` on, and makes each due whose
+    /// key has since succeeded outside the queue.
+    fn wake_completed_heads<'a>(
+        &'a self,
+        queue: &'a str,
+        after: JobId,
+        max: usize,
+    ) -> DriverFuture<'a, HeadCheck>;
 
     /// Starts the leases anew, for attempts whose runners have not been called yet. Gives `false` for
     /// an attempt that has lost its job or its key.
@@ -79,80 +91,87 @@ pub(crate) trait AdminDriver: Driver {
     /// The name of every queue that is registered or has a job, in order.
     fn queues(&self) -> DriverFuture<'_, Vec<String>>;
 
-    fn counts<'a>(&'a self, queues: &'a Queues, states: &'a [State]) -> DriverFuture<'a, Counts>;
+    /// Counts the matching jobs that are in one of `states`.
+    fn counts<'a>(
+        &'a self,
+        queues: &'a Queues,
+        filter: &'a Filter,
+        states: &'a [State],
+    ) -> DriverFuture<'a, Counts>;
 
-    /// The newest jobs that match, and one more than the filter's limit if there are that many.
+    /// The newest jobs that match, and one more than the filter's page if there are that many.
     fn list<'a>(
         &'a self,
         queues: &'a Queues,
         filter: &'a Filter,
     ) -> DriverFuture<'a, Vec<JobSummary>>;
 
-    /// Makes a job due now, with a whole schedule of retries. The statement that changes the job
-    /// also checks its state, so a job that finishes meanwhile is left alone.
-    fn requeue<'a>(
-        &'a self,
-        queues: &'a Queues,
-        key: &'a Key,
-        which: Requeue,
-    ) -> DriverFuture<'a, Change>;
-
-    /// Deletes a job that is not running.
-    fn discard<'a>(&'a self, queues: &'a Queues, key: &'a Key) -> DriverFuture<'a, Change>;
-
     /// Up to `max` selected jobs, in the order of their cursors, from `after` on.
     fn candidates<'a>(
         &'a self,
         queues: &'a Queues,
-        selection: Selection,
+        selection: Selection<'a>,
         after: Cursor,
         max: usize,
     ) -> DriverFuture<'a, Vec<Candidate>>;
 
-    /// Acts on the candidates that have not changed since they were read and are not locked. Tells
-    /// how many those were.
+    /// Acts on the candidates that have not changed since they were read and are not locked, and
+    /// advances their lanes. Tells which jobs it changed.
     fn apply<'a>(
         &'a self,
-        action: BulkAction,
+        action: Action<'a>,
         candidates: &'a [Candidate],
-    ) -> DriverFuture<'a, usize>;
+    ) -> DriverFuture<'a, Vec<JobId>>;
+
+    /// Puts a pause in force, and tells whether it is new.
+    fn add_pause<'a>(&'a self, queue: &'a str, pause: &'a Pause) -> DriverFuture<'a, bool>;
+
+    /// Takes a pause out of force, and tells whether it was in force. Once this has returned, no
+    /// transaction can still park a job because of it.
+    fn lift_pause<'a>(&'a self, queues: &'a Queues, pause: &'a Pause) -> DriverFuture<'a, bool>;
+
+    /// Every pause, in force or lifted, the oldest first.
+    fn pauses<'a>(&'a self, queues: &'a Queues) -> DriverFuture<'a, Vec<Paused>>;
+
+    /// Deletes a lifted pause, unless it has been put in force since it was read.
+    fn remove_pause<'a>(&'a self, lifted: &'a Paused) -> DriverFuture<'a, ()>;
 
     /// Deletes up to `max` records of keys that expired at `from` or later. Gives the expiry of each.
     fn delete_expired_keys(&self, from: Millis, max: usize) -> DriverFuture<'_, Vec<Millis>>;
 }
 
-/// Which jobs a [`requeue`](AdminDriver::requeue) may act on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Requeue {
-    /// One that is pending or dead.
-    Unfinished,
-    /// One that is done as well. Its key is forgotten, so that it does run again.
-    EvenIfDone,
+pub(crate) struct HeadCheck {
+    pub(crate) woken: usize,
+    /// Where the next check begins.
+    pub(crate) next: JobId,
 }
 
-/// The jobs that a bulk operation is for.
+/// The jobs that an operation is for.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Selection {
+pub(crate) enum Selection<'a> {
     /// Done, and past their retention.
     Expired,
-    /// Done by this time.
-    DoneBy(Millis),
-    /// Dead by this time.
-    DeadBy(Millis),
+    /// Those in this state that match, the oldest first.
+    Matching(&'a Filter, State),
+    /// These, in any order and all at once.
+    Keys(&'a [Key]),
 }
 
+/// What an operator does to a job.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum BulkAction {
-    DeleteDone,
-    RequeueDead,
-}
-
-/// A job that a bulk operation may act on.
-pub(crate) struct Candidate {
-    pub(crate) key: Key,
-    /// Its place in the selection's order.
-    pub(crate) cursor: Cursor,
-    /// Every change of state changes this, so it tells whether the job is still as it was read.
-    pub(crate) due_at: Millis,
-    pub(crate) body_bytes: usize,
+pub(crate) enum Action<'a> {
+    /// Makes it due, with a whole schedule of retries. One that has left its lane joins the tail.
+    Requeue,
+    /// As `Requeue`, and forgets its key, so that it runs even if it has succeeded.
+    ForceRequeue,
+    Delete,
+    /// Makes it dead, and takes it out of its lane.
+    Skip,
+    /// Only advances its lane, which sleeps if its head was removed by hand or by an earlier release.
+    Advance,
+    /// Parks it if a pause covers it.
+    Park,
+    Unpark,
+    /// Gives each candidate the labels at its position.
+    Label(&'a [Labels]),
 }

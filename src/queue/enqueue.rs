@@ -1,10 +1,13 @@
 //! Storing jobs: the one durable write that both deduplicates and enqueues.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
-use tokio::sync::watch;
+use tokio::time::Instant;
 
-use super::{Driver, Enqueued, NewJob, Queue};
+use super::{Driver, Enqueued, NewJob, Queue, Wake};
 use crate::{
     error::StoreError,
     util::batcher::{Batch, DatabaseError, Patience},
@@ -23,11 +26,11 @@ impl Queue {
         patience: Patience,
     ) -> Result<Enqueued, StoreError> {
         let _writing = self.tasks.token();
-        let lane =
+        let writer =
             if job.body.len() <= MAX_SMALL_BODY { &self.small_jobs } else { &self.large_jobs };
         let queued =
             QueuedJob { job: Arc::downgrade(&job), bytes: job.head.len() + job.body.len() };
-        lane.call(queued, Some(patience)).await
+        writer.call(queued, Some(patience)).await
     }
 }
 
@@ -41,7 +44,7 @@ pub(super) struct QueuedJob {
 pub(super) struct JobWriter {
     pub(super) driver: Arc<dyn Driver>,
     pub(super) queue: Arc<str>,
-    pub(super) wake: watch::Sender<()>,
+    pub(super) wake: Wake,
 }
 
 impl Batch for JobWriter {
@@ -53,26 +56,28 @@ impl Batch for JobWriter {
     }
 
     async fn run(&self, queued: &[&QueuedJob]) -> Result<Vec<Enqueued>, DatabaseError> {
-        let wanted = queued
-            .iter()
-            .enumerate()
-            .filter_map(|(position, queued)| Some((position, queued.job.upgrade()?)));
-        let mut jobs = Vec::from_iter(wanted);
-        jobs.sort_by(|(_, a), (_, b)| a.key.cmp(&b.key));
-        let copies_of_each = || jobs.chunk_by(|(_, a), (_, b)| a.key == b.key);
-        let firsts = Vec::from_iter(copies_of_each().map(|copies| &*copies[0].1));
-        let enqueued = self.driver.enqueue(&self.queue, &firsts).await?;
-        if enqueued.contains(&Enqueued::New) {
-            self.wake.send_replace(());
+        let jobs = Vec::from_iter(queued.iter().map(|queued| queued.job.upgrade()));
+        // Only the first copy of each job is written. They stay in the order in which they came.
+        let (mut firsts, mut position_of) = (Vec::new(), HashMap::with_capacity(jobs.len()));
+        for job in jobs.iter().flatten() {
+            position_of.entry(&job.key).or_insert_with(|| {
+                firsts.push(&**job);
+                firsts.len() - 1
+            });
         }
-        let mut answers = vec![Enqueued::Claimed(None); queued.len()];
-        for (copies, answer) in copies_of_each().zip(enqueued) {
+        let sent = Instant::now();
+        let mut enqueued = self.driver.enqueue(&self.queue, &firsts).await?;
+        let new = firsts.iter().zip(&enqueued).filter(|(_, answer)| **answer == Enqueued::New);
+        self.wake.stored(new.map(|(job, _)| &job.key), sent);
+        let mut answer = |job: &Option<Arc<NewJob>>| {
+            let position = position_of[&job.as_ref()?.key];
+            let answer = *enqueued.get(position)?;
             // Further copies of a new job are duplicates of it, and have waited for its commit too.
-            let (first_position, first) = &copies[0];
-            let others = if answer == Enqueued::New { Enqueued::Known(first.path) } else { answer };
-            copies.iter().for_each(|(position, _)| answers[*position] = others);
-            answers[*first_position] = answer;
-        }
-        Ok(answers)
+            if answer == Enqueued::New {
+                enqueued[position] = Enqueued::Known(firsts[position].path);
+            }
+            Some(answer)
+        };
+        Ok(jobs.iter().map(|job| answer(job).unwrap_or(Enqueued::Claimed(None))).collect())
     }
 }

@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    AttemptOutcome, Failure, Finished, Job, KeyState, LeasedJob, Next, Payload, Queue, Retry,
-    RetryPolicy, Runner, Verdict, job::Run, load::NotStarted,
+    AttemptOutcome, DeadHead, Failure, Finished, Job, KeyState, LeasedJob, Next, Payload, Queue,
+    Retry, RetryPolicy, Runner, Verdict, job::Run, load::NotStarted,
 };
 use crate::attempt::{AttemptState, CommittedBy, EventKey};
 
@@ -20,13 +20,25 @@ pub(super) struct Executor {
     pub(super) queue: Arc<Queue>,
     pub(super) runner: Box<dyn Runner>,
     pub(super) policy: RetryPolicy,
+    dead_head: DeadHead,
     /// Held from reading a dead letter until its body counts against the memory bound.
     pub(super) reading_dead_letter: Mutex<()>,
 }
 
 impl Executor {
-    pub(super) fn new(queue: Arc<Queue>, runner: impl Runner, policy: RetryPolicy) -> Self {
-        Self { queue, runner: Box::new(runner), policy, reading_dead_letter: Mutex::new(()) }
+    pub(super) fn new(
+        queue: Arc<Queue>,
+        runner: impl Runner,
+        policy: RetryPolicy,
+        dead_head: DeadHead,
+    ) -> Self {
+        Self {
+            queue,
+            runner: Box::new(runner),
+            policy,
+            dead_head,
+            reading_dead_letter: Mutex::new(()),
+        }
     }
 
     /// `leased_at` is a time before the database began the job's lease.
@@ -91,7 +103,7 @@ impl Executor {
 
     fn dead(&self) -> Next {
         let hook_due_in = self.runner.has_dead_letter_hook().then(|| self.queue.timing.lease());
-        Next::Dead { hook_due_in }
+        Next::Dead { hook_due_in, lane: self.dead_head }
     }
 }
 

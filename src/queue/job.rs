@@ -1,8 +1,9 @@
 //! A job as it passes between the queue and its driver.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
 use super::{AttemptOutcome, Failure, retry::jittered};
 use crate::{
@@ -22,13 +23,32 @@ pub(crate) struct JobId(pub(crate) i64);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Millis(pub(crate) i64);
 
+/// The digest of an ordering key. The jobs of a lane run one at a time, in the order in which they
+/// were stored: the first is its head, and the others are blocked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lane(pub(crate) i64);
+
+/// The jobs whose keys have one tenant field. Groups take turns at the workers.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Group(pub(crate) Arc<str>);
+
+/// What operators find and pause a job by, beside its key.
+#[derive(Debug, Default)]
+pub(crate) struct Labels {
+    pub(crate) event_type: String,
+    /// The type, a dot and the action that narrows it. Empty if there is no action.
+    pub(crate) type_action: String,
+    /// The sender's id as a field of a key, if the job's key does not end in it.
+    pub(crate) sender_id: Option<String>,
+}
+
 /// A job to store.
 pub(crate) struct NewJob {
     pub(crate) key: Key,
     /// Kept with the job and with its key's record.
     pub(crate) path: Option<PathDigest>,
-    /// What operators filter by, such as an event's type.
-    pub(crate) label: String,
+    pub(crate) lane: Option<Lane>,
+    pub(crate) labels: Labels,
     /// The small part of the payload, which lists show. Only the runner knows its format.
     pub(crate) head: Vec<u8>,
     pub(crate) body: Bytes,
@@ -47,16 +67,32 @@ pub(crate) enum Enqueued {
 }
 
 /// Which due jobs to fetch.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Fetch {
-    pub(crate) max_jobs: usize,
-    /// Jobs that fell due before this are passed over.
-    pub(crate) due_from: Millis,
+    /// No job is in two of these.
+    pub(crate) shares: Vec<Share>,
     /// The fencing token of all the attempts that this fetch begins.
     pub(crate) token: Token,
     pub(crate) lease: Duration,
     /// A larger body is left in the database.
     pub(crate) max_body_bytes: usize,
+}
+
+/// A part of a fetch: the jobs of one group, or of any, that have been due longest.
+#[derive(Debug, Clone)]
+pub(crate) struct Share {
+    pub(crate) group: Option<Group>,
+    /// Jobs that fell due before this are passed over.
+    pub(crate) due_from: Millis,
+    pub(crate) max_jobs: usize,
+}
+
+/// The groups that have due jobs, each with the time when its first fell due.
+pub(crate) struct Survey {
+    /// The database's time, from before the groups were read.
+    pub(crate) now: Millis,
+    /// The one that has waited longest is first.
+    pub(crate) groups: Vec<(Group, Millis)>,
 }
 
 /// One attempt's hold on one job.
@@ -65,6 +101,8 @@ pub(crate) struct LeasedJob {
     pub(crate) id: JobId,
     pub(crate) key: Key,
     pub(crate) path: Option<PathDigest>,
+    /// The lane whose head it is.
+    pub(crate) lane: Option<Lane>,
     pub(crate) token: Token,
     /// The attempt's number, from 1, counting those before any replay.
     pub(crate) number: u32,
@@ -107,7 +145,6 @@ pub(crate) enum Body {
 }
 
 /// The end of an attempt, to be recorded. Recording it twice changes nothing.
-#[derive(Debug)]
 pub(crate) struct Finished {
     pub(crate) lease: LeasedJob,
     /// `None` if the attempt is withdrawn and does not count: it was deferred, or there was nothing to run.
@@ -116,7 +153,6 @@ pub(crate) struct Finished {
 }
 
 /// What the attempt's record says.
-#[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) outcome: AttemptOutcome,
     pub(crate) took: Duration,
@@ -132,7 +168,17 @@ pub(crate) enum Next {
     /// any pool takes up once that time has passed.
     Dead {
         hook_due_in: Option<Duration>,
+        lane: DeadHead,
     },
+}
+
+/// What becomes of a lane whose head has died.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DeadHead {
+    /// The dead job stays the head until an operator acts.
+    Halts,
+    /// The dead job leaves the lane, and the next becomes the head.
+    Leaves,
 }
 
 /// The result of one transaction that records finished attempts and fetches due jobs.
@@ -141,6 +187,8 @@ pub(crate) struct Round {
     /// The finished attempts that did not move their jobs, by position. All the others did.
     pub(crate) not_recorded: Vec<(usize, NotRecorded)>,
     pub(crate) jobs: Vec<Job>,
+    /// How many due jobs the fetch found paused, and parked in place of beginning an attempt.
+    pub(crate) parked: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,6 +198,22 @@ pub(crate) enum NotRecorded {
     /// The job is no longer this attempt's: another took it when the lease lapsed, it is gone, or this
     /// end was recorded by a transaction whose answer was lost.
     Superseded,
+}
+
+impl Lane {
+    /// Equal ordering keys are different lanes in different queues and groups.
+    pub(crate) fn new(queue: &str, key: &Key, ordering_key: &str) -> Self {
+        let fields = [&Key::field(queue), key.tenant_field(), ordering_key];
+        let mut first = [0; 8];
+        first.copy_from_slice(&Sha256::digest(fields.join(":"))[..8]);
+        Self(i64::from_be_bytes(first))
+    }
+}
+
+impl Group {
+    pub(crate) fn of(key: &Key) -> Self {
+        Self(key.tenant_field().into())
+    }
 }
 
 impl Finished {
@@ -190,9 +254,15 @@ impl Finished {
 
     pub(crate) fn hook_due_in(&self) -> Option<Duration> {
         match self.next {
-            Next::Dead { hook_due_in } => hook_due_in,
+            Next::Dead { hook_due_in, .. } => hook_due_in,
             Next::Done | Next::RetryIn(_) => None,
         }
+    }
+
+    /// The lane that the job leaves, so that the next job there becomes its head.
+    pub(crate) fn left_lane(&self) -> Option<Lane> {
+        let leaves = matches!(self.next, Next::Done | Next::Dead { lane: DeadHead::Leaves, .. });
+        self.lease.lane.filter(|_| leaves)
     }
 
     /// Whether the key is to be marked done. An unhandled job's is not, so that it can come again.

@@ -13,6 +13,12 @@
 //!    job whose end is never recorded falls due again when its lease lapses.
 //! 6. A dead job is passed to the runner's hook, and stays until an operator acts (`dead_letter`).
 //!
+//! Three things hold a job back, and each keeps it out of the way of the fetch:
+//!
+//! - Behind the head of its [`Lane`] it is *blocked*, until the transaction that ends the head.
+//! - While a [`Pause`] covers it, it is parked: pending, but due only in the far future (`pause`).
+//! - Its [`Group`] waits for its turn, and leaves workers for the others (`turns`).
+//!
 //! A [`Driver`] does each step's reads and writes in one database.
 
 mod bulk;
@@ -20,46 +26,59 @@ mod dead_letter;
 mod driver;
 mod enqueue;
 mod execute;
+mod filter;
 mod job;
 mod load;
+mod pause;
 mod pool;
 mod query;
 mod retry;
 mod runner;
 mod scan;
+mod schedule;
+mod summary;
+mod survey;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod wake;
 
 use std::{
     pin::pin,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use futures_util::{
     FutureExt,
     future::{Either, select},
 };
-use tokio::{runtime::Handle, sync::watch, time::sleep};
+use tokio::{runtime::Handle, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::query::{Attempt, AttemptOutcome, Change, Counts, Cursor, Filter, State};
 pub(crate) use self::{
-    bulk::{prune, requeue_dead, sweep},
-    driver::{
-        Access, AdminDriver, BulkAction, Candidate, Driver, DriverFuture, Requeue, Selection,
-    },
+    bulk::{MAX_BATCH_JOBS, apply_to_all, apply_to_one, batches, sweep},
+    driver::{Access, Action, AdminDriver, Driver, DriverFuture, HeadCheck, Selection},
+    filter::Only,
     job::{
-        Body, Enqueued, Fetch, Finished, Job, JobId, KeyState, LeasedJob, Millis, NewJob, Next,
-        NotRecorded, Round,
+        Body, DeadHead, Enqueued, Fetch, Finished, Group, Job, JobId, KeyState, Labels, Lane,
+        LeasedJob, Millis, NewJob, Next, NotRecorded, Round, Share, Survey,
     },
+    pause::{PARKED, finish_resuming, pause, resume},
     pool::{Pool, PoolSettings, Until},
-    query::{JobDetails, JobSummary, Queues},
+    query::{Candidate, JobDetails, JobSummary, Queues},
     retry::{Retry, RetryPolicy},
     runner::{DeadJob, Failure, Payload, Runner, Verdict},
+    wake::Wake,
 };
 use self::{
     enqueue::JobWriter,
     load::{BodyReader, Renewer},
+};
+pub use self::{
+    filter::{Cursor, Filter},
+    pause::{Pause, Paused},
+    query::{Attempt, AttemptOutcome, Change, Counts, State},
+    summary::Summary,
 };
 use crate::{
     attempt::Timing,
@@ -81,8 +100,9 @@ pub(crate) struct Queue {
     body_connection: Arc<dyn Driver>,
     bodies: Batcher<BodyReader>,
     renewals: Batcher<Renewer>,
-    /// Tells this process's pools that a job has fallen due, so that they need not wait for a poll.
-    wake: watch::Sender<()>,
+    survey_connection: Arc<dyn Driver>,
+    discipline: Discipline,
+    wake: Wake,
     /// Cancelled by `shutdown`.
     stop: CancellationToken,
     /// What `shutdown` waits for: the pools, and the jobs that are being stored.
@@ -91,16 +111,26 @@ pub(crate) struct Queue {
     failure: OnceLock<StoreError>,
 }
 
+/// How a queue's jobs are held back. What it does not use costs it nothing.
+#[derive(Default)]
+pub(crate) struct Discipline {
+    pub(crate) has_lanes: bool,
+    /// Groups take turns while this is set, and otherwise the jobs that have been due longest go first.
+    /// It is shared with the store, which sets it once the index for groups has been built.
+    pub(crate) takes_turns: Option<Arc<AtomicBool>>,
+}
+
 impl Queue {
     /// The queue opens its connections from `driver` when it first needs them.
     pub(crate) fn new(
         name: Arc<str>,
         timing: Timing,
+        discipline: Discipline,
         budget: Arc<Budget>,
         driver: &dyn Driver,
         runtime: &Handle,
     ) -> Arc<Self> {
-        let wake = watch::Sender::default();
+        let wake = Wake::new();
         let writer = || {
             let driver = driver.new_connection(Access::Write);
             Batcher::start(JobWriter { driver, queue: name.clone(), wake: wake.clone() }, runtime)
@@ -117,6 +147,8 @@ impl Queue {
             renewals: Batcher::start(renewer, runtime),
             bodies: Batcher::start(BodyReader(body_connection.clone()), runtime),
             body_connection,
+            survey_connection: driver.new_connection(Access::Read),
+            discipline,
             name,
             wake,
             stop: CancellationToken::new(),
@@ -130,12 +162,12 @@ impl Queue {
     }
 
     /// A handle that wakes this process's pools.
-    pub(crate) fn waker(&self) -> watch::Sender<()> {
+    pub(crate) fn waker(&self) -> Wake {
         self.wake.clone()
     }
 
     pub(crate) fn has_pool(&self) -> bool {
-        !self.wake.is_closed()
+        self.wake.has_receiver()
     }
 
     /// Runs a call to the database, which can hang for as long as a commit does. During a shutdown it

@@ -8,16 +8,19 @@ use std::{
 use futures_util::{FutureExt, future::poll_fn};
 use tokio::{
     runtime::Handle,
-    sync::{Mutex, OwnedMutexGuard, watch},
-    task::{JoinHandle, JoinSet, yield_now},
+    sync::{Mutex, OwnedMutexGuard},
+    task::{JoinError, JoinHandle, JoinSet, yield_now},
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Body, Fetch, Finished, Job, Next, NotRecorded, Queue, RetryPolicy, Runner,
+    Body, DeadHead, Fetch, Finished, Job, JobId, Next, NotRecorded, Queue, RetryPolicy, Runner,
+    Summary,
     execute::Executor,
-    scan::{Found, Scan},
+    scan::Found,
+    schedule::{MAX_FETCH_JOBS, Schedule},
+    wake::{Due, WakeReceiver},
 };
 use crate::{
     attempt::Token,
@@ -29,8 +32,6 @@ use crate::{
 };
 
 const MAX_CONCURRENCY: usize = 10_000;
-/// Jobs in one fetch.
-const MAX_FETCH_JOBS: usize = 64;
 /// The largest body that comes with its fetch. A larger one is read on another connection, so that
 /// it does not delay the recording of finished attempts.
 const MAX_FETCH_BODY: usize = 256 << 10;
@@ -40,13 +41,17 @@ const MAX_TIMED_RETRY: Duration = Duration::from_secs(60);
 const MAX_TIMERS: usize = 4096;
 /// How often a finished attempt whose row is locked is sent again, if nothing else causes a round.
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
-/// How often the pool looks for dead jobs whose hook another process never called.
-const HOOK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the pool looks for dead jobs whose hook another process never called, and for failed
+/// heads of lanes that have since succeeded outside the queue.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// Failed heads that one such look covers. The next look goes on from there.
+const MAX_CHECKED_HEADS: usize = 1024;
 
 pub(crate) struct PoolSettings {
     pub(crate) concurrency: usize,
     pub(crate) policy: RetryPolicy,
     pub(crate) poll_interval: Duration,
+    pub(crate) dead_head: DeadHead,
 }
 
 /// When a pool stops fetching, apart from a shutdown.
@@ -64,7 +69,7 @@ pub(crate) struct Pool {
     poll_interval: Duration,
     until: Until,
     stop: CancellationToken,
-    wake: watch::Receiver<()>,
+    wake: WakeReceiver,
     /// Attempts, and calls of the dead-letter hook, which leave nothing to record.
     running: JoinSet<Option<Finished>>,
     /// Attempts that have finished and are not recorded yet.
@@ -79,8 +84,11 @@ pub(crate) struct Pool {
     final_attempt: Arc<Mutex<()>>,
     /// When to fetch again though nothing else has happened.
     timers: BTreeSet<Instant>,
-    scan: Scan,
+    schedule: Schedule,
     check_hooks_at: Instant,
+    check_heads_at: Instant,
+    checked_heads: JobId,
+    summary: Summary,
     has_ended: bool,
 }
 
@@ -97,6 +105,7 @@ impl Default for PoolSettings {
             concurrency: 16,
             policy: RetryPolicy::default(),
             poll_interval: Duration::from_secs(1),
+            dead_head: DeadHead::Halts,
         }
     }
 }
@@ -106,9 +115,9 @@ impl Pool {
     pub(crate) fn start(
         queue: Arc<Queue>,
         runner: impl Runner,
-        PoolSettings { concurrency, policy, poll_interval }: PoolSettings,
+        PoolSettings { concurrency, policy, poll_interval, dead_head }: PoolSettings,
         until: Until,
-    ) -> Result<(JoinHandle<Result<(), StoreError>>, CancellationToken), ConfigError> {
+    ) -> Result<(JoinHandle<Result<Summary, StoreError>>, CancellationToken), ConfigError> {
         check_duration("poll interval", poll_interval)?;
         let mut delays = policy.0.iter().filter(|delay| !delay.is_zero());
         delays.try_for_each(|delay| check_duration("delay of a retry", *delay))?;
@@ -124,7 +133,7 @@ impl Pool {
             .map_err(|_| ConfigError::setting("start the workers inside a tokio runtime"))?;
         let (stop, now) = (queue.stop.child_token(), Instant::now());
         let pool = Self {
-            executor: Arc::new(Executor::new(queue.clone(), runner, policy)),
+            executor: Arc::new(Executor::new(queue.clone(), runner, policy, dead_head)),
             concurrency,
             poll_interval,
             until,
@@ -136,22 +145,25 @@ impl Pool {
             fetched: Vec::new(),
             final_attempt: Arc::default(),
             timers: BTreeSet::new(),
-            scan: Scan::new(),
+            schedule: Schedule::new(&queue, poll_interval),
             check_hooks_at: now,
+            check_heads_at: now,
+            checked_heads: JobId(0),
+            summary: Summary::default(),
             has_ended: false,
             queue: queue.clone(),
         };
         Ok((queue.tasks.spawn_on(pool.run(), &runtime), stop))
     }
 
-    async fn run(mut self) -> Result<(), StoreError> {
+    async fn run(mut self) -> Result<Summary, StoreError> {
         let worked = self.work().await;
         let drained = self.drain().await;
         self.has_ended = true;
         if let Err(error) = &drained {
             let _ = self.queue.failure.set(error.clone());
         }
-        worked.and(drained)
+        worked.and(drained).map(|()| self.summary)
     }
 
     /// Fetches and runs jobs until the pool is to stop.
@@ -173,9 +185,8 @@ impl Pool {
                 _ if self.finished.len() > self.locked => {}
                 Found::MaybeMore if self.free_workers() > 0 => {}
                 Found::NoneAtAll if is_idle => break,
-                Found::NoneAhead if is_idle => self.scan.rescan_at = Instant::now(),
-                Found::NoneAhead => self.wait(Some(self.scan.rescan_at)).await,
-                Found::MaybeMore | Found::NoneAtAll => self.wait(None).await,
+                Found::NoneAhead if is_idle => self.schedule.rescan(),
+                _ => self.wait(found).await,
             }
         }
         Ok(())
@@ -192,7 +203,7 @@ impl Pool {
             self.collect();
             if self.finished.is_empty() {
                 match self.running.join_next().await {
-                    Some(joined) => self.finished.extend(joined.ok().flatten()),
+                    Some(joined) => self.ended(joined),
                     None => return Ok(()),
                 }
                 continue;
@@ -219,12 +230,19 @@ impl Pool {
     /// Moves the attempts that have finished from `running` to `finished`.
     fn collect(&mut self) {
         while let Some(joined) = self.running.try_join_next() {
-            self.finished.extend(joined.ok().flatten());
+            self.ended(joined);
+        }
+    }
+
+    fn ended(&mut self, joined: Result<Option<Finished>, JoinError>) {
+        if let Ok(Some(finished)) = joined {
+            self.schedule.ended(&finished);
+            self.finished.push(finished);
         }
     }
 
     fn free_workers(&self) -> usize {
-        self.concurrency.saturating_sub(self.running.len() + self.fetched.len())
+        self.concurrency.saturating_sub(self.running.len())
     }
 
     /// A failure is logged, and so is a panic, which would otherwise leave the queue with no workers.
@@ -239,30 +257,35 @@ impl Pool {
 
     async fn try_round(&mut self, fetching: Fetching) -> Result<Found, StoreError> {
         self.collect();
-        self.wake.mark_unchanged();
-        let may_fetch = fetching == Fetching::Yes && self.fetched.is_empty();
+        while let Some(due) = self.wake.try_next() {
+            self.schedule.woken(due);
+        }
+        self.schedule.recording(&self.finished);
+        let (mut shares, may_fetch) =
+            (Vec::new(), fetching == Fetching::Yes && self.fetched.is_empty());
         if may_fetch {
             self.take_up_owed_hooks().await?;
+            self.wake_completed_heads().await?;
+            shares = self.schedule.shares(self.free_workers())?;
         }
-        let max_jobs = if may_fetch { self.free_workers().min(MAX_FETCH_JOBS) } else { 0 };
-        if max_jobs == 0 && self.finished.is_empty() {
-            return Ok(Found::MaybeMore);
+        if shares.is_empty() && self.finished.is_empty() {
+            return Ok(self.schedule.without_fetch());
         }
-        let leased_at = Instant::now();
+        let max_jobs: usize = shares.iter().map(|share| share.max_jobs).sum();
         let fetch = Fetch {
-            max_jobs,
-            due_from: self.scan.start(),
+            shares,
             token: Token::unique(),
             lease: self.queue.timing.lease(),
             max_body_bytes: MAX_FETCH_BODY
                 .min(self.queue.budget.room_for_workers() / max_jobs.max(1)),
         };
-        let round = self
-            .queue
-            .pool_connection
-            .finish_and_fetch(&self.queue.name, &self.finished, fetch)
-            .await?;
-        let found = self.scan.note(fetch.due_from, leased_at, max_jobs, &round.jobs);
+        let (Queue { name, pool_connection, .. }, leased_at) = (&*self.queue, Instant::now());
+        let round = pool_connection.finish_and_fetch(name, &self.finished, &fetch).await?;
+        if round.not_recorded.len() < self.finished.len() {
+            self.schedule.recorded();
+        }
+        let free = self.free_workers().saturating_sub(round.jobs.len());
+        let found = self.schedule.note(&fetch.shares, leased_at, &round, free);
         for (position, finished) in std::mem::take(&mut self.finished).into_iter().enumerate() {
             match round.not_recorded.iter().find(|(theirs, _)| *theirs == position) {
                 Some((_, NotRecorded::Locked)) => self.finished.push(finished),
@@ -275,13 +298,14 @@ impl Pool {
         if self.finished.len() == self.locked {
             self.start_fetched();
         }
-        Ok(found)
+        Ok(if may_fetch { found } else { Found::MaybeMore })
     }
 
     /// What follows once an attempt has been recorded: its log line, and a timer or a dead letter.
     fn follow_up(&mut self, finished: Finished) {
         let endpoint = &*self.queue.name;
         finished.report(endpoint);
+        self.summary.count(&finished);
         match finished.next {
             Next::RetryIn(delay) if delay < MAX_TIMED_RETRY => {
                 self.timers.insert(Instant::now() + delay);
@@ -289,10 +313,13 @@ impl Pool {
                     self.timers.pop_last();
                 }
             }
-            Next::Dead { hook_due_in } => {
+            Next::Dead { hook_due_in, .. } => {
+                let halts = finished.lease.lane.is_some() && finished.left_lane().is_none();
                 let Finished { lease, run, .. } = finished;
                 let attempts = lease.number - u32::from(run.is_none());
-                tracing::error!(target: "tower_webhook", endpoint, key = %lease.key, attempts, "the event is a dead letter");
+                let halts =
+                    if halts { ", and halts the later events with its ordering key" } else { "" };
+                tracing::error!(target: "tower_webhook", endpoint, key = %lease.key, attempts, "the event is a dead letter{halts}");
                 Metric::DeadLetters.record(&[("endpoint", endpoint)], 1.0);
                 if hook_due_in.is_some() {
                     self.call_hook(lease.key);
@@ -318,9 +345,26 @@ impl Pool {
         let Queue { name, timing, pool_connection, .. } = &*self.queue;
         let keys = pool_connection.take_owed_hooks(name, free, timing.lease()).await?;
         if keys.len() < free {
-            self.check_hooks_at = Instant::now() + HOOK_CHECK_INTERVAL;
+            self.check_hooks_at = Instant::now() + CHECK_INTERVAL;
         }
         keys.into_iter().for_each(|key| self.call_hook(key));
+        Ok(())
+    }
+
+    async fn wake_completed_heads(&mut self) -> Result<(), StoreError> {
+        let Queue { name, discipline, pool_connection, .. } = &*self.queue;
+        if !discipline.has_lanes || Instant::now() < self.check_heads_at {
+            return Ok(());
+        }
+        // Set first, so that a check that fails does not stop the rounds.
+        self.check_heads_at = Instant::now() + CHECK_INTERVAL;
+        let check = pool_connection
+            .wake_completed_heads(name, self.checked_heads, MAX_CHECKED_HEADS)
+            .await?;
+        self.checked_heads = check.next;
+        if check.woken > 0 {
+            self.schedule.woken(Due::Anywhere);
+        }
         Ok(())
     }
 
@@ -343,6 +387,7 @@ impl Pool {
     fn start_fetched(&mut self) {
         for Fetched { job, leased_at, charge, final_attempt } in self.fetched.drain(..) {
             let executor = self.executor.clone();
+            self.schedule.began(&job.lease);
             self.running.spawn(async move {
                 let _held = (charge, final_attempt);
                 Some(executor.execute(job, leased_at).await)
@@ -351,30 +396,34 @@ impl Pool {
     }
 
     /// Waits until an attempt finishes, the pool is stopped, or a free worker may find a job.
-    async fn wait(&mut self, rescan_at: Option<Instant>) {
+    async fn wait(&mut self, found: Found) {
         let (now, is_looking) = (Instant::now(), self.free_workers() > 0);
-        let looks = [Some(now + self.poll_interval), self.timers.first().copied(), rescan_at];
+        let next_look = self.schedule.next_look(found);
+        let looks = [Some(now + self.poll_interval), self.timers.first().copied(), next_look];
         let looks = looks.into_iter().flatten().filter(|_| is_looking);
         let next_round = looks.chain((self.locked > 0).then(|| now + RESEND_INTERVAL)).min();
-        {
+        let joined = {
             let mut timer = pin!(sleep_until(next_round.unwrap_or(now)));
-            let mut woken = pin!(self.wake.changed());
+            let mut woken = pin!(self.wake.next());
             let mut stopped = pin!(self.stop.cancelled());
             poll_fn(|cx| {
                 if let Poll::Ready(Some(joined)) = self.running.poll_join_next(cx) {
-                    self.finished.extend(joined.ok().flatten());
-                    return Poll::Ready(());
+                    return Poll::Ready(Some(joined));
                 }
                 let has_news = stopped.poll_unpin(cx).is_ready()
                     || (next_round.is_some() && timer.poll_unpin(cx).is_ready())
-                    || (is_looking && woken.poll_unpin(cx).is_ready());
-                if has_news { Poll::Ready(()) } else { Poll::Pending }
+                    || (is_looking && self.schedule.poll_survey(cx).is_ready())
+                    || (is_looking
+                        && woken.poll_unpin(cx).map(|due| self.schedule.woken(due)).is_ready());
+                if has_news { Poll::Ready(None) } else { Poll::Pending }
             })
-            .await;
-        }
+            .await
+        };
+        joined.into_iter().for_each(|joined| self.ended(joined));
         let now = Instant::now();
         while self.timers.first().is_some_and(|due| *due <= now) {
             self.timers.pop_first();
+            self.schedule.timer_fired();
         }
         // Other attempts that are about to finish can then share the next round.
         yield_now().await;

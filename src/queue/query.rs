@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{JobId, Millis};
+use super::{Cursor, Lane, Millis};
 use crate::{clock::since_epoch, error::ConfigError, key::Key};
 
 /// The queues that an operator's query covers.
@@ -21,17 +21,32 @@ pub(crate) enum Queues {
     Nothing,
 }
 
-/// One job, without its body and its attempts.
-pub(crate) struct JobSummary {
+/// A job as it was read, so that an operation can act on it if it has not changed.
+#[derive(Clone)]
+pub(crate) struct Candidate {
     pub(crate) key: Key,
-    pub(crate) queue: String,
-    pub(crate) label: String,
-    pub(crate) head: Vec<u8>,
-    pub(crate) state: State,
-    pub(crate) attempts: u32,
-    /// Its place in a list, which is by the time when it was stored.
+    /// Its place in the order in which it was selected.
     pub(crate) cursor: Cursor,
-    pub(crate) next_attempt_at: Option<Millis>,
+    pub(crate) state: State,
+    /// Every change of state changes this, so it tells whether the job is still as it was read.
+    pub(crate) due_at: Millis,
+    pub(crate) lane: Option<Lane>,
+    pub(crate) body_bytes: usize,
+}
+
+/// One job, without its body and its attempts. Its cursor has the time when it was stored.
+pub(crate) struct JobSummary {
+    pub(crate) job: Candidate,
+    pub(crate) queue: String,
+    pub(crate) event_type: String,
+    /// Empty if there is no action, or if the job is not labelled yet.
+    pub(crate) type_action: String,
+    pub(crate) head: Vec<u8>,
+    pub(crate) attempts: u32,
+    /// That of its latest attempt.
+    pub(crate) outcome: Option<AttemptOutcome>,
+    /// Whether it is dead and still the head of its lane.
+    pub(crate) halts_lane: bool,
 }
 
 pub(crate) struct JobDetails {
@@ -39,20 +54,24 @@ pub(crate) struct JobDetails {
     pub(crate) body: Bytes,
     /// The oldest first.
     pub(crate) attempts: Vec<Attempt>,
+    /// The head of its lane, if it is blocked.
+    pub(crate) waits_for: Option<Key>,
 }
 
-/// What became of a request to replay or discard one event.
+/// What became of a request to replay, skip or discard one event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// The event was replayed or discarded.
+    /// The event was replayed, skipped or discarded.
     Made,
     /// There is no such event.
     NotFound,
     /// A worker has the event, so it was left alone.
     Running,
-    /// The event is done, so it was not replayed.
+    /// The event is done, so it was not replayed or skipped.
     AlreadyDone,
+    /// The event waits for an earlier one with its ordering key, so it was not replayed.
+    Blocked,
 }
 
 /// Where an event stands.
@@ -61,16 +80,18 @@ pub enum Change {
 pub enum State {
     /// It waits for its first attempt or its next.
     Pending,
+    /// It waits for an earlier event with its [ordering key](crate::WebhookBuilder::order_by).
+    Blocked,
     /// A worker has it. If that worker has died, another takes it when the lease lapses.
     Running,
     /// It has been handled, and is kept for its retention.
     Done,
-    /// It has no attempts left, and stays until it is replayed or discarded.
+    /// It has no attempts left or was skipped, and stays until it is replayed or discarded.
     Dead,
 }
 
 /// The record of one attempt.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attempt {
     /// Counts from 1.
@@ -107,25 +128,29 @@ pub enum AttemptOutcome {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Those that wait for an attempt.
+    /// Those that wait for an attempt, paused or not.
     pub pending: u64,
+    /// Those that wait for an earlier event with their ordering key.
+    pub blocked: u64,
     /// Those that a worker has.
     pub running: u64,
     /// Those that were handled and are still kept.
     pub done: u64,
     /// The dead letters.
     pub dead: u64,
-    /// How long ago the oldest pending or running event was received.
+    /// How long ago the oldest pending, blocked or running event was received.
     pub oldest_waiting: Option<Duration>,
 }
 
 impl State {
-    pub(crate) const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Done, Self::Dead];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Pending, Self::Blocked, Self::Running, Self::Done, Self::Dead];
 
-    /// `pending`, `running`, `done` or `dead`, which also parse.
+    /// `pending`, `blocked`, `running`, `done` or `dead`, which also parse.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Pending => "pending",
+            Self::Blocked => "blocked",
             Self::Running => "running",
             Self::Done => "done",
             Self::Dead => "dead",
@@ -138,16 +163,23 @@ impl FromStr for State {
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let state = Self::ALL.into_iter().find(|state| state.as_str() == text);
-        state.ok_or_else(|| ConfigError::setting("a state is pending, running, done or dead"))
+        state.ok_or_else(|| {
+            ConfigError::setting("a state is pending, blocked, running, done or dead")
+        })
     }
 }
 
 impl AttemptOutcome {
-    /// The outcomes that are stored. An attempt with none is running, or was interrupted.
-    pub(crate) const RECORDED: [Self; 4] =
-        [Self::Succeeded, Self::Unhandled, Self::Failed, Self::TimedOut];
+    const ALL: [Self; 6] = [
+        Self::Succeeded,
+        Self::Unhandled,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Running,
+        Self::Interrupted,
+    ];
 
-    /// The outcome as one word, such as `timed_out`.
+    /// The outcome as one word, such as `timed_out`, which also parses.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",
@@ -157,6 +189,43 @@ impl AttemptOutcome {
             Self::Running => "running",
             Self::Interrupted => "interrupted",
         }
+    }
+}
+
+impl FromStr for AttemptOutcome {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        let outcome = Self::ALL.into_iter().find(|outcome| outcome.as_str() == text);
+        outcome.ok_or_else(|| {
+            ConfigError::setting(
+                "an outcome is succeeded, unhandled, failed, timed_out, running or interrupted",
+            )
+        })
+    }
+}
+
+impl Counts {
+    pub(crate) fn of(&mut self, state: State) -> &mut u64 {
+        match state {
+            State::Pending => &mut self.pending,
+            State::Blocked => &mut self.blocked,
+            State::Running => &mut self.running,
+            State::Done => &mut self.done,
+            State::Dead => &mut self.dead,
+        }
+    }
+}
+
+// The error can hold a handler's private cause, which stays out of logs.
+impl fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempt")
+            .field("number", &self.number)
+            .field("started_at", &self.started_at)
+            .field("duration", &self.duration)
+            .field("outcome", &self.outcome)
+            .finish_non_exhaustive()
     }
 }
 
@@ -172,87 +241,6 @@ impl fmt::Display for AttemptOutcome {
     }
 }
 
-/// Picks a page of events for [`Inbox::list`](crate::inbox::Inbox::list), the newest first.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Filter {
-    pub(crate) state: Option<State>,
-    pub(crate) event_type: Option<String>,
-    pub(crate) since: Option<SystemTime>,
-    pub(crate) before: Option<SystemTime>,
-    pub(crate) after: Option<Cursor>,
-    pub(crate) limit: usize,
-}
-
-/// A place in a list, which holds while events come and change. It prints and parses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor {
-    pub(crate) time: Millis,
-    pub(crate) id: JobId,
-}
-
-impl Filter {
-    /// Every event, 100 to a page.
-    pub fn new() -> Self {
-        Self { state: None, event_type: None, since: None, before: None, after: None, limit: 100 }
-    }
-
-    /// Only those in this state.
-    pub fn state(self, state: State) -> Self {
-        Self { state: Some(state), ..self }
-    }
-
-    /// Only those of exactly this [type](crate::Verified::event_type).
-    pub fn event_type(self, event_type: impl Into<String>) -> Self {
-        Self { event_type: Some(event_type.into()), ..self }
-    }
-
-    /// Only those received at `time` or later.
-    pub fn since(self, time: SystemTime) -> Self {
-        Self { since: Some(time), ..self }
-    }
-
-    /// Only those received before `time`.
-    pub fn before(self, time: SystemTime) -> Self {
-        Self { before: Some(time), ..self }
-    }
-
-    /// The page that follows the one with this [`next`](crate::inbox::Page::next).
-    pub fn after(self, cursor: Cursor) -> Self {
-        Self { after: Some(cursor), ..self }
-    }
-
-    /// Sets the size of a page, which is held between 1 and 1,000.
-    pub fn limit(self, events: usize) -> Self {
-        Self { limit: events.clamp(1, 1000), ..self }
-    }
-}
-
-impl Default for Filter {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.time.0, self.id.0)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = ConfigError;
-
-    fn from_str(text: &str) -> Result<Self, ConfigError> {
-        let parse = |(time, id): (&str, &str)| {
-            Some(Self { time: Millis(time.parse().ok()?), id: JobId(id.parse().ok()?) })
-        };
-        text.split_once('-')
-            .and_then(parse)
-            .ok_or_else(|| ConfigError::setting("this is not a cursor"))
-    }
-}
-
 impl Queues {
     /// The part of these queues that is the named queue.
     pub(crate) fn narrowed(&self, queue: &str) -> Self {
@@ -262,11 +250,6 @@ impl Queues {
             Self::One(_) | Self::Nothing => Self::Nothing,
         }
     }
-}
-
-impl Cursor {
-    /// A place before every job.
-    pub(crate) const START: Self = Self { time: Millis(i64::MIN), id: JobId(0) };
 }
 
 impl From<SystemTime> for Millis {

@@ -56,7 +56,6 @@ pub(crate) enum Verdict {
     TimedOut,
 }
 
-#[derive(Debug)]
 pub(crate) struct Failure {
     /// Our own words, which may be logged.
     pub(crate) cause: String,

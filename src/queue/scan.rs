@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Job, Millis};
+use super::{Millis, Round, Share};
 
 /// The time between rescans is this many times what the last one took, up to [`MAX_INTERVAL`].
-const INTERVAL_FACTOR: u32 = 20;
+pub(super) const INTERVAL_FACTOR: u32 = 20;
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Scan {
@@ -27,6 +27,8 @@ pub(super) enum Found {
     /// No more are due after the point where it resumed.
     NoneAhead,
     NoneAtAll,
+    /// No fetch can find more until an attempt or a survey has ended.
+    Waiting,
 }
 
 impl Scan {
@@ -34,25 +36,27 @@ impl Scan {
         Self { resume_from: Millis::default(), rescan_at: Instant::now() }
     }
 
-    /// The due time from which a fetch that is sent now looks. A rescan looks from zero.
-    pub(super) fn start(&self) -> Millis {
-        if Instant::now() < self.rescan_at { self.resume_from } else { Millis::default() }
+    /// The share of a fetch that is sent now. A rescan looks from zero.
+    pub(super) fn share(&self, max_jobs: usize) -> Share {
+        let resumes = Instant::now() < self.rescan_at;
+        Share {
+            group: None,
+            due_from: if resumes { self.resume_from } else { Millis::default() },
+            max_jobs,
+        }
     }
 
-    /// Notes what a fetch from `start`, which was sent at `sent` for up to `wanted` jobs, has found.
-    pub(super) fn note(
-        &mut self,
-        start: Millis,
-        sent: Instant,
-        wanted: usize,
-        jobs: &[Job],
-    ) -> Found {
-        let was_rescan = start == Millis::default() && wanted > 0;
+    /// Notes what a fetch of `share`, which was sent at `sent`, has found.
+    pub(super) fn note(&mut self, share: &Share, sent: Instant, round: &Round) -> Found {
+        let was_rescan = share.due_from == Millis::default();
+        let was_full = round.jobs.len() + round.parked == share.max_jobs;
         if was_rescan {
             self.rescan_at = Instant::now() + (INTERVAL_FACTOR * sent.elapsed()).min(MAX_INTERVAL);
         }
-        self.resume_from = jobs.iter().map(|job| job.due_at).max().unwrap_or(self.resume_from);
-        match (jobs.len() == wanted, was_rescan) {
+        // Parked jobs do not move the cursor, so it stays where the fetch began.
+        let unmoved = if round.parked > 0 { share.due_from } else { self.resume_from };
+        self.resume_from = round.jobs.iter().map(|job| job.due_at).max().unwrap_or(unmoved);
+        match (was_full, was_rescan) {
             (true, _) => Found::MaybeMore,
             (false, false) => Found::NoneAhead,
             (false, true) => Found::NoneAtAll,

@@ -23,6 +23,8 @@ mod validate;
 
 #[cfg(any(feature = "diagnosis", feature = "testing"))]
 pub(crate) use self::content::FORM;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use self::validate::is_foreign_path;
 pub(crate) use self::{
     compiled::CompiledScheme,
     content::{Content, is_labelled_form, sorted_form},

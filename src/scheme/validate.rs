@@ -125,7 +125,7 @@ fn places(scheme: &Scheme) -> impl Iterator<Item = &Place> {
 }
 
 /// Whether the path is in the syntax of JSONPath, JSON Pointer or jq, and so would find nothing.
-fn is_foreign_path(path: &str) -> bool {
+pub(crate) fn is_foreign_path(path: &str) -> bool {
     path.starts_with('/')
         || path.split('.').any(|step| matches!(step, "" | "$" | "*") || step.ends_with(']'))
 }

@@ -34,6 +34,7 @@ impl Endpoint {
     {
         let event = accepted.event.clone().unwrap_or_else(|| self.unique_key(&accepted.verified));
         let job = intake.job(&event, &accepted.parts, &accepted.verified);
+        let order = if job.lane.is_some() { " and out of order" } else { "" };
         // Storing is safe at any time, so a request that arrives during a shutdown is stored too.
         let writing = self.dedup.track_even_in_shutdown();
         Detach::new(async move {
@@ -45,7 +46,7 @@ impl Endpoint {
                     Ok(self.finish(info, reply, Outcome::new(OutcomeKind::Queued, Some(event.key))))
                 }
                 Err(NotRun::Store(error)) if self.dedup.runs_through_outages() => {
-                    tracing::error!(target: "tower_webhook", key = %event.key, %error, "running an event inline, since the inbox is down");
+                    tracing::error!(target: "tower_webhook", key = %event.key, %error, "running an event inline{order}, since the inbox is down");
                     let prepared = self.prepare(accepted);
                     Box::pin(self.run_once(inner, prepared)).await
                 }

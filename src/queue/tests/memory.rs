@@ -31,6 +31,8 @@ pub(super) struct Tables {
     pub(super) owed_hooks: BTreeMap<Key, Millis>,
     /// Every fetch so far.
     pub(super) fetches: Vec<Fetch>,
+    /// The time from which each survey looked.
+    pub(super) surveys: Vec<Millis>,
     pub(super) renewals: usize,
     /// The second of each look for owed calls of the hook.
     pub(super) hook_checks: Vec<u64>,
@@ -65,6 +67,12 @@ pub(super) struct Row {
     pub(super) is_locked: bool,
     /// What the last finished attempt did to the key: completed it, and released it.
     pub(super) key_change: (bool, bool),
+}
+
+impl Row {
+    fn is_due(&self, from: Millis, now: Millis) -> bool {
+        matches!(self.state, State::Pending | State::Running) && (from..=now).contains(&self.due_at)
+    }
 }
 
 impl MemoryDriver {
@@ -112,7 +120,7 @@ impl MemoryDriver {
         None
     }
 
-    fn begin(&self, key: &Key, row: &mut Row, fetch: Fetch) -> Job {
+    fn begin(&self, key: &Key, row: &mut Row, fetch: &Fetch) -> Job {
         let (earlier_attempts, due_at) = (row.attempts.len(), row.due_at);
         let follows_interruption = row.attempts.last().is_some_and(Option::is_none);
         (row.state, row.token, row.due_at) =
@@ -124,6 +132,7 @@ impl MemoryDriver {
                 id: row.id,
                 key: key.clone(),
                 path: None,
+                lane: None,
                 token: fetch.token,
                 number: attempt,
                 retention: Duration::ZERO,
@@ -172,7 +181,6 @@ impl Driver for MemoryDriver {
             Enqueued::New
         };
         Box::pin(async move {
-            assert!(jobs.is_sorted_by(|a, b| a.key < b.key));
             let upload = self.tables().body_time
                 * u32::from(jobs.iter().any(|job| job.body.len() > 1 << 17));
             sleep(upload).await;
@@ -185,10 +193,10 @@ impl Driver for MemoryDriver {
         &'a self,
         _: &'a str,
         finished: &'a [Finished],
-        fetch: Fetch,
+        fetch: &'a Fetch,
     ) -> DriverFuture<'a, Round> {
         Box::pin(async move {
-            self.tables().fetches.push(fetch);
+            self.tables().fetches.push(fetch.clone());
             assert!(self.tables().fetches.len() < 20_000, "the pool is spinning");
             self.fails_if(Health::Down)?;
             if self.tables().health == Health::PanicsOnce {
@@ -201,25 +209,48 @@ impl Driver for MemoryDriver {
                 let not_recorded = ends
                     .filter_map(|(position, end)| Some((position, self.finish(tables, end)?)))
                     .collect();
-                let range = fetch.due_from..=self.now_plus(Duration::ZERO);
-                let mut due = Vec::from_iter(tables.jobs.iter_mut().filter(|(_, row)| {
-                    matches!(row.state, State::Pending | State::Running)
-                        && !row.is_locked
-                        && range.contains(&row.due_at)
-                }));
-                due.sort_by_key(|(_, row)| (row.due_at, row.id));
-                let jobs = due
-                    .into_iter()
-                    .take(fetch.max_jobs)
-                    .map(|(key, row)| self.begin(key, row, fetch))
-                    .collect();
-                (Round { not_recorded, jobs }, tables.round_time)
+                let (mut jobs, now) = (Vec::new(), self.now_plus(Duration::ZERO));
+                for Share { group, due_from, max_jobs } in &fetch.shares {
+                    let mut due = Vec::from_iter(tables.jobs.iter_mut().filter(|(key, row)| {
+                        row.is_due(*due_from, now)
+                            && !row.is_locked
+                            && group.as_ref().is_none_or(|group| *group == Group::of(key))
+                    }));
+                    due.sort_by_key(|(_, row)| (row.due_at, row.id));
+                    jobs.extend(
+                        due.into_iter()
+                            .take(*max_jobs)
+                            .map(|(key, row)| self.begin(key, row, fetch)),
+                    );
+                }
+                (Round { not_recorded, jobs, parked: 0 }, tables.round_time)
             };
             if !time.is_zero() {
                 sleep(time).await;
             }
             Ok(round)
         })
+    }
+
+    fn survey<'a>(&'a self, _: &'a str, from: Millis, _: usize) -> DriverFuture<'a, Survey> {
+        Box::pin(async move {
+            self.fails_if(Health::Down)?;
+            let (mut tables, now) = (self.tables(), self.now_plus(Duration::ZERO));
+            tables.surveys.push(from);
+            let due = tables.jobs.iter().filter(|(_, row)| row.is_due(from, now));
+            let mut groups = Vec::from_iter(due.map(|(key, row)| (Group::of(key), row.due_at)));
+            groups.sort_by_key(|(_, due_at)| *due_at);
+            Ok(Survey { now, groups })
+        })
+    }
+
+    fn wake_completed_heads<'a>(
+        &'a self,
+        _: &'a str,
+        _: JobId,
+        _: usize,
+    ) -> DriverFuture<'a, HeadCheck> {
+        unreachable!("these queues have no lanes")
     }
 
     fn renew<'a>(
@@ -257,16 +288,24 @@ impl Driver for MemoryDriver {
     fn get<'a>(&'a self, _: &'a Queues, key: &'a Key) -> DriverFuture<'a, Option<JobDetails>> {
         let details = self.tables().jobs.get(key).map(|row| JobDetails {
             summary: JobSummary {
-                key: key.clone(),
+                job: Candidate {
+                    key: key.clone(),
+                    cursor: Cursor::START,
+                    state: row.state,
+                    due_at: row.due_at,
+                    lane: None,
+                    body_bytes: row.body.len(),
+                },
                 queue: String::new(),
-                label: String::new(),
+                event_type: String::new(),
+                type_action: String::new(),
                 head: Vec::new(),
-                state: row.state,
                 attempts: row.attempts.len() as u32,
-                cursor: Cursor::START,
-                next_attempt_at: None,
+                outcome: None,
+                halts_lane: false,
             },
             body: row.body.clone(),
+            waits_for: None,
             attempts: Vec::from_iter(row.attempts.iter().cloned().map(|recorded| {
                 let (outcome, error) = recorded.unwrap_or((AttemptOutcome::Interrupted, None));
                 Attempt { number: 0, started_at: Millis(0).into(), duration: None, outcome, error }

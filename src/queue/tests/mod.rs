@@ -3,6 +3,7 @@
 mod attempts;
 mod memory;
 mod pool;
+mod turns;
 
 use std::{
     sync::{Arc, Mutex},
@@ -49,12 +50,14 @@ struct Rig {
     dead: Arc<Mutex<Vec<(String, u32, String)>>>,
 }
 
+/// An id such as `acme/1` is that of a job of the tenant `acme`.
 fn key(id: &str) -> Key {
-    format!("q:::{id}").parse().unwrap()
+    let (tenant, _) = id.split_once('/').unwrap_or_default();
+    format!("q:{tenant}::{id}").parse().unwrap()
 }
 
 fn id_of(attempt: &AttemptState) -> String {
-    attempt.event.key.as_str()[4..].into()
+    attempt.event.key.id_field().into()
 }
 
 fn succeed(_: &str, _: &AttemptState) -> (Duration, Verdict) {
@@ -66,13 +69,13 @@ fn fail(_: &str, _: &AttemptState) -> (Duration, Verdict) {
 }
 
 fn job(id: &str, bytes: usize) -> Arc<NewJob> {
-    let (label, head, body) = (String::new(), Vec::new(), vec![0; bytes].into());
-    Arc::new(NewJob { key: key(id), path: None, label, head, body, retention: HOUR })
+    let (labels, head, body) = (Labels::default(), Vec::new(), vec![0; bytes].into());
+    Arc::new(NewJob { key: key(id), path: None, lane: None, labels, head, body, retention: HOUR })
 }
 
 fn settings(concurrency: usize, delays: &[u32]) -> PoolSettings {
     let policy = RetryPolicy(delays.iter().map(|seconds| *seconds * SECOND).collect());
-    PoolSettings { concurrency, policy, poll_interval: HOUR }
+    PoolSettings { concurrency, policy, poll_interval: HOUR, ..PoolSettings::default() }
 }
 
 impl Rig {
@@ -82,8 +85,18 @@ impl Rig {
 
     /// Another process on the same database.
     fn on(driver: MemoryDriver, script: Script) -> Self {
-        let queue =
-            Queue::new("q".into(), TIMING, Budget::new(64 * MIB), &driver, &Handle::current());
+        Self::with(driver, Discipline::default(), script)
+    }
+
+    fn with(driver: MemoryDriver, discipline: Discipline, script: Script) -> Self {
+        let queue = Queue::new(
+            "q".into(),
+            TIMING,
+            discipline,
+            Budget::new(64 * MIB),
+            &driver,
+            &Handle::current(),
+        );
         let (runs, dead) = Default::default();
         Self {
             driver,
@@ -106,7 +119,11 @@ impl Rig {
         }
     }
 
-    fn start(&self, settings: PoolSettings, until: Until) -> JoinHandle<Result<(), StoreError>> {
+    fn start(
+        &self,
+        settings: PoolSettings,
+        until: Until,
+    ) -> JoinHandle<Result<Summary, StoreError>> {
         Pool::start(self.queue.clone(), self.clone(), settings, until).unwrap().0
     }
 

@@ -56,7 +56,13 @@ async fn as_many_run_as_there_are_workers_and_each_round_serves_them_all() {
     rig.run_until_idle(settings(100, &[])).await;
     assert_eq!(rig.starts(), [[0; 100].as_slice(), &[1; 100], &[2; 50]].concat());
     assert!(rig.driver.tables().jobs.values().all(|row| row.state == State::Done));
-    assert!(rig.driver.tables().fetches.iter().all(|fetch| fetch.max_jobs <= 64));
+    assert!(
+        rig.driver
+            .tables()
+            .fetches
+            .iter()
+            .all(|fetch| fetch.shares.iter().all(|share| share.max_jobs <= 64))
+    );
     assert!(rig.rounds() <= 12, "{}", rig.rounds());
 }
 
@@ -76,7 +82,7 @@ async fn a_job_from_this_process_starts_at_once_and_one_from_another_at_the_next
         (row.state, row.due_at) = (State::Pending, rig.driver.now_plus(Duration::ZERO))
     });
     rig.row("near", |row| row.attempts.clear());
-    rig.queue.waker().send_replace(());
+    rig.queue.waker().anywhere();
     sleep(10 * SECOND).await;
     assert_eq!((rig.starts(), rig.rounds()), (vec![10, 111, 120], 7));
 }
@@ -107,17 +113,20 @@ async fn fetches_resume_and_a_rescan_finds_what_they_passed_over() {
 
     // A rescan takes 0.1 s here, so the next comes 2 s after it.
     let fetches = rig.driver.tables().fetches.clone();
-    let rescans = fetches.iter().enumerate().filter(|(_, fetch)| fetch.due_from == Millis(0));
+    let rescans =
+        fetches.iter().enumerate().filter(|(_, fetch)| fetch.shares[0].due_from == Millis(0));
     assert!(rescans.map(|(round, _)| round).take(2).eq([0, 21]));
     assert_eq!((rig.history("locked"), rig.starts()[30]), ((State::Done, vec![Succeeded]), 5));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_round_that_asks_for_no_job_does_not_put_a_rescan_off() {
-    let (mut scan, sent) = (scan::Scan::new(), Instant::now());
+    let (mut schedule, sent) =
+        (schedule::Schedule::new(&Rig::new(succeed).queue, HOUR), Instant::now());
     sleep(SECOND).await;
-    scan.note(scan.start(), sent, 0, &[]);
-    assert_eq!(scan.rescan_at, sent);
+    let shares = schedule.shares(0).unwrap();
+    schedule.note(&shares, sent, &Round::default(), 0);
+    assert_eq!(schedule.next_look(scan::Found::NoneAhead), Some(sent));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use super::{
     rows::Columns,
 };
 use crate::{
-    queue::{self, Access, AdminDriver, Fetch, Finished, NewJob, Round},
+    queue::{self, Access, AdminDriver, Fetch, Finished, NewJob, Queues, Round},
     util::batcher::{Batcher, DatabaseError},
 };
 
@@ -37,10 +37,11 @@ pub(super) trait Backend: Send + Sync + Sized + 'static {
     fn new_connection(self: &Arc<Self>, access: Access) -> Arc<Self>;
 
     /// Runs queries in one durable transaction, and gives the rows of each once it has committed.
+    /// One that is `None` is left out, and has no rows.
     fn run<const N: usize>(
         &self,
         access: Access,
-        queries: [Query<Self::DB>; N],
+        queries: [Option<Query<Self::DB>>; N],
     ) -> impl Future<Output = Result<[Rows<Self::DB>; N], DatabaseError>> + Send;
 
     /// Does the [`Store`](crate::store::Store)'s calls in one transaction, and answers each in order.
@@ -61,7 +62,7 @@ pub(super) trait Backend: Send + Sync + Sized + 'static {
         &self,
         queue: &str,
         finished: &[Finished],
-        fetch: Fetch,
+        fetch: &Fetch,
     ) -> impl Future<Output = Result<Round, DatabaseError>> + Send;
 }
 
@@ -70,16 +71,33 @@ pub(super) struct Fragments {
     pub(super) now: &'static str,
     /// A key's `expires_at` for a lease of `@lease` milliseconds from now.
     pub(super) lease_end: &'static str,
-    /// Follows the inbox's table in a query that must use its index for lists, or for expiry.
-    pub(super) by_list_index: &'static str,
-    pub(super) by_expiry_index: &'static str,
+    /// Follows the inbox's table in a query that must use the index `tower_webhook_inbox_` and this name.
+    pub(super) by_index: fn(&str) -> String,
+    /// The first and the second field of the `key` of a row of the inbox.
+    pub(super) endpoint_field: &'static str,
+    pub(super) tenant: &'static str,
+    /// The column by which a row of the inbox is found quickest, within one statement.
+    pub(super) row_id: &'static str,
+    /// The path that the record `held` of `tower_webhook_events` keeps.
+    pub(super) held_path: &'static str,
+    /// Follows a column, and tests whether it is among the results of a query, by looking each up.
+    pub(super) in_query: fn(&str) -> String,
     /// Follows a column, and tests whether it is among the numbers of the JSON list `@ids`.
     pub(super) in_json_numbers: &'static str,
     /// Likewise for the texts of the JSON list with the given name.
     pub(super) in_json_texts: fn(&str) -> String,
-    /// A condition that picks the inbox's rows that the JSON list `@candidates` of `{key, due_at}` names,
-    /// if they still have that `due_at` and are not locked.
-    pub(super) unchanged_candidates: &'static str,
+    /// A query of the jobs that the JSON list `@calls` names, which have not changed and are not locked.
+    /// It gives each one's `place` (its `row_id`), `rank`, `new_type_action` and `new_sender_id`.
+    pub(super) picked: &'static str,
+    /// Statements on the lanes of `@calls`: one that locks them, if that is needed, and one that makes
+    /// the first job of each its head.
+    pub(super) lock_lanes: Option<&'static str>,
+    pub(super) advance_lanes: &'static str,
+    /// Whether a pause that is in force covers the row `job`.
+    pub(super) is_paused: &'static str,
+    /// Statements that keep parking jobs and lifting a pause apart, if that is needed.
+    pub(super) lock_for_parking: Option<&'static str>,
+    pub(super) lock_for_lifting: Option<&'static str>,
     /// Ends a query that picks rows to change, so that it passes over locked ones.
     pub(super) skip_locked: &'static str,
     /// Deletes up to `@max` records of keys that expired at `@from` or later, and returns `expired_at`.
@@ -100,6 +118,8 @@ pub(crate) struct Database {
     /// For operators' queries and the metrics.
     pub(crate) reader: Arc<dyn AdminDriver>,
     pub(crate) runtime: Handle,
+    /// Set once the inbox has all its indexes.
+    pub(crate) is_indexed: Arc<AtomicBool>,
     /// Why the store can remember ids but cannot hold an inbox, if that is so.
     pub(crate) unusable_inbox: Option<String>,
     /// The name of the scheme of each inbox that has been built on this store, by the inbox's name.
@@ -123,6 +143,7 @@ impl Database {
             claims: Batcher::start(Claims(connection), &runtime),
             maintenance,
             runtime,
+            is_indexed: Arc::default(),
             unusable_inbox,
             inbox_schemes: Mutex::default(),
         })
@@ -135,6 +156,9 @@ async fn sweep(driver: Weak<dyn AdminDriver>, has_inbox: bool) {
     while let Some(driver) = driver.upgrade() {
         if let Err(error) = queue::sweep(&*driver, has_inbox).await {
             tracing::warn!(target: "tower_webhook", %error, "expired events were not swept");
+        }
+        if has_inbox && let Err(error) = queue::finish_resuming(&*driver, &Queues::All).await {
+            tracing::warn!(target: "tower_webhook", %error, "some resumed events are not due again yet");
         }
         drop(driver);
         tokio::time::sleep(SWEEP_INTERVAL).await;

@@ -8,8 +8,10 @@ use std::{
 use futures_util::future::BoxFuture;
 use sqlx::{Connection, Pool, Transaction};
 
-use super::Database;
-use crate::{attempt::AttemptState, error::StoreError};
+use super::{Database, rows::Columns};
+use crate::{
+    attempt::AttemptState, error::StoreError, store::OPEN_TIMEOUT, util::batcher::DatabaseError,
+};
 
 /// `sqlx::Postgres` or `sqlx::Sqlite`. It cannot be implemented for others.
 pub trait SqlDatabase: sqlx::Database {
@@ -64,5 +66,40 @@ impl SetUp {
             ),
             _ => format!("its tables are of the newer format {format}, and this release of tower-webhook knows only {FORMAT}; upgrade it"),
         }))
+    }
+}
+
+/// Runs the set-up of the tables, which fails if it takes too long.
+pub(super) async fn in_time<T>(
+    set_up: impl Future<Output = Result<T, impl Into<StoreError>>>,
+) -> Result<T, StoreError> {
+    let too_slow = |_| {
+        StoreError::new(
+            "the database did not answer, or another transaction kept its tables locked",
+        )
+    };
+    tokio::time::timeout(OPEN_TIMEOUT, set_up).await.map_err(too_slow)?.map_err(Into::into)
+}
+
+/// One statement of a migration's file of indexes.
+pub(super) struct Index {
+    pub(super) name: &'static str,
+    pub(super) create: &'static str,
+}
+
+impl Index {
+    /// The indexes of `file` that are not in the column `name` of `existing`.
+    pub(super) fn missing(
+        file: &'static str,
+        existing: &[impl Columns],
+    ) -> Result<Vec<Self>, DatabaseError> {
+        const START: &str = "CREATE INDEX IF NOT EXISTS ";
+        let existing =
+            existing.iter().map(|row| row.text("name")).collect::<Result<Vec<_>, _>>()?;
+        let indexes = file.split(';').filter_map(|statement| {
+            let create = &statement[statement.find(START)?..];
+            Some(Self { name: create[START.len()..].split(' ').next()?, create })
+        });
+        Ok(indexes.filter(|index| !existing.contains(&Some(index.name))).collect())
     }
 }

@@ -3,10 +3,12 @@
 //! Each database implements [`Backend`](backend::Backend). The [`Store`] and the queue's driver are
 //! written once, over that.
 
+mod admin;
 mod backend;
 mod claims;
 mod dialect;
 mod driver;
+mod filter;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
@@ -24,7 +26,7 @@ use self::{
     claims::{Action, Answer, Call},
     dialect::SetUp,
 };
-use super::{Claim, OPEN_TIMEOUT, PathClaim, Record, Store, StoreError, Token};
+use super::{Claim, PathClaim, Record, Store, StoreError, Token};
 use crate::key::{Key, PathDigest};
 
 /// A store on Postgres 12 or later, directly or behind PgBouncer.
@@ -119,13 +121,7 @@ impl<DB: SqlDatabase> SqlStore<DB> {
     }
 
     async fn open(pool: Pool<DB>, set_up: SetUp) -> Result<Self, StoreError> {
-        let opening = tokio::time::timeout(OPEN_TIMEOUT, (DB::DIALECT.open)(pool.clone(), set_up));
-        let too_slow = || {
-            StoreError::new(
-                "the database did not answer, or another transaction kept its tables locked",
-            )
-        };
-        Ok(Self { database: opening.await.map_err(|_| too_slow())??, pool })
+        Ok(Self { database: (DB::DIALECT.open)(pool.clone(), set_up).await?, pool })
     }
 
     async fn call(&self, key: &Key, action: Action) -> Result<Answer, StoreError> {

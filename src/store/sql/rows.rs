@@ -11,7 +11,7 @@ use crate::{
     key::{Key, PathDigest},
     queue::{
         Attempt, AttemptOutcome, Body, Candidate, Cursor, Fetch, Finished, Job, JobId, JobSummary,
-        KeyState, LeasedJob, Millis, Next, NotRecorded, State,
+        KeyState, Lane, LeasedJob, Millis, Next, NotRecorded, Pause, Paused, State,
     },
     store::Record,
     util::batcher::DatabaseError,
@@ -39,6 +39,15 @@ pub(super) trait Columns: Send + Sync {
 
     fn path(&self, column: &str) -> Result<Option<PathDigest>> {
         Ok(self.integer(column)?.map(|number| PathDigest::from_bytes(number.to_be_bytes())))
+    }
+
+    /// Text that is stored as bytes, since Postgres's text cannot hold every character. NULL is empty.
+    fn label(&self, column: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(self.bytes(column)?.unwrap_or_default()).into())
+    }
+
+    fn lane(&self) -> Result<Option<Lane>> {
+        Ok(self.integer("lane")?.map(Lane))
     }
 
     fn id(&self) -> Result<JobId> {
@@ -146,7 +155,7 @@ pub(super) fn not_recorded(row: &impl Columns) -> Result<(usize, NotRecorded)> {
 
 /// The fetched jobs, the longest due first. A row that cannot be read is logged and left out, so
 /// that it does not stop the others.
-pub(super) fn jobs(rows: &[impl Columns], fetch: Fetch) -> Vec<Job> {
+pub(super) fn jobs(rows: &[impl Columns], fetch: &Fetch) -> Vec<Job> {
     let read = |row| {
         job(row, fetch).map_err(StoreError::from).inspect_err(|error| {
             tracing::error!(target: "tower_webhook", %error, "a row of the inbox cannot be read");
@@ -157,7 +166,7 @@ pub(super) fn jobs(rows: &[impl Columns], fetch: Fetch) -> Vec<Job> {
     jobs
 }
 
-fn job(row: &impl Columns, fetch: Fetch) -> Result<Job> {
+fn job(row: &impl Columns, fetch: &Fetch) -> Result<Job> {
     let (path, attempt) = (row.path("path")?, row.count("attempts")?);
     let key_state = match answer(row, "held_path")? {
         Answer::Applied => KeyState::Ours,
@@ -172,6 +181,7 @@ fn job(row: &impl Columns, fetch: Fetch) -> Result<Job> {
             id: row.id()?,
             key: row.key()?,
             path,
+            lane: row.lane()?,
             token: fetch.token,
             number: attempt as u32,
             retention: row.duration("retention")?.unwrap_or_default(),
@@ -188,30 +198,32 @@ fn job(row: &impl Columns, fetch: Fetch) -> Result<Job> {
 }
 
 pub(super) fn summary(row: &impl Columns) -> Result<JobSummary> {
-    let state = row.state()?;
+    let (job, attempts) = (candidate(row)?, row.count("attempts")? as u32);
     Ok(JobSummary {
-        key: row.key()?,
         queue: row.text("endpoint")?.unwrap_or_default().into(),
-        label: String::from_utf8_lossy(row.bytes("event_type")?.unwrap_or_default()).into(),
+        event_type: row.label("event_type")?,
+        type_action: row.label("type_action")?,
         head: row.bytes("head")?.unwrap_or_default().into(),
-        state,
-        attempts: row.count("attempts")? as u32,
-        cursor: Cursor { time: row.time("received_at")?, id: row.id()? },
-        next_attempt_at: Some(row.time("due_at")?).filter(|_| state == State::Pending),
+        attempts,
+        outcome: (attempts > 0).then(|| outcome(row, job.state == State::Running)).transpose()?,
+        halts_lane: job.state == State::Dead && row.integer("lane_position")?.is_some(),
+        job,
     })
 }
 
-pub(super) fn attempt(row: &impl Columns, job: &JobSummary) -> Result<Attempt> {
-    let (number, name) = (row.count("number")? as u32, row.text("outcome")?);
-    let is_running = job.state == State::Running && job.attempts == number;
+/// An attempt with no recorded outcome is running, or else was interrupted.
+fn outcome(row: &impl Columns, is_running: bool) -> Result<AttemptOutcome> {
     let unrecorded = if is_running { AttemptOutcome::Running } else { AttemptOutcome::Interrupted };
-    let recorded =
-        AttemptOutcome::RECORDED.into_iter().find(|outcome| Some(outcome.as_str()) == name);
+    Ok(row.text("outcome")?.and_then(|name| name.parse().ok()).unwrap_or(unrecorded))
+}
+
+pub(super) fn attempt(row: &impl Columns, of: &JobSummary) -> Result<Attempt> {
+    let number = row.count("number")? as u32;
     Ok(Attempt {
         number,
         started_at: row.time("started_at")?.into(),
         duration: row.duration("took")?,
-        outcome: recorded.unwrap_or(unrecorded),
+        outcome: outcome(row, of.job.state == State::Running && of.attempts == number)?,
         error: row.bytes("error")?.map(|text| String::from_utf8_lossy(text).into()),
     })
 }
@@ -220,8 +232,21 @@ pub(super) fn candidate(row: &impl Columns) -> Result<Candidate> {
     Ok(Candidate {
         key: row.key()?,
         cursor: Cursor { time: row.time("ordered_by")?, id: row.id()? },
+        state: row.state()?,
         due_at: row.time("due_at")?,
+        lane: row.lane()?,
         body_bytes: row.count("body_bytes")?,
+    })
+}
+
+pub(super) fn paused(row: &impl Columns) -> Result<Paused> {
+    let unless_any =
+        |column| row.label(column).map(|name| Some(name).filter(|name| !name.is_empty()));
+    Ok(Paused {
+        endpoint: row.text("endpoint")?.unwrap_or_default().into(),
+        pause: Pause { event_type: unless_any("event_type")?, tenant: unless_any("tenant_name")? },
+        since: row.time("paused_at")?.into(),
+        lifted_at: row.integer("lifted_at")?.map(Millis),
     })
 }
 

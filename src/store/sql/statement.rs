@@ -26,6 +26,10 @@ impl Sql {
         self.with(name, Value::Text(Some(value.into())))
     }
 
+    pub(super) fn optional_text(self, name: &str, value: Option<&str>) -> Self {
+        self.with(name, Value::Text(value.map(String::from)))
+    }
+
     pub(super) fn integer(self, name: &str, value: impl Into<Option<i64>>) -> Self {
         self.with(name, Value::Integer(value.into()))
     }

@@ -5,6 +5,7 @@
 
 mod claims;
 mod connection;
+mod indexes;
 mod literal;
 mod queue;
 mod set_up;
@@ -19,7 +20,7 @@ use self::connection::Connection;
 use super::{
     backend::{Backend, Database, Fragments, Query, Rows},
     claims::{Answer, Call},
-    dialect::{Dialect, SetUp, SqlDatabase},
+    dialect::{Dialect, SetUp, SqlDatabase, in_time},
     driver::SqlDriver,
 };
 use crate::{
@@ -40,8 +41,13 @@ impl SqlDatabase for Postgres {
 }
 
 async fn open(pool: Pool<Postgres>, mode: SetUp) -> Result<Arc<Database>, StoreError> {
-    let unusable_inbox = set_up::run(&pool, mode).await?;
-    Ok(Database::start(Arc::new(Connection::to(pool)), SqlDriver::on, mode, unusable_inbox))
+    let unusable_inbox = in_time(set_up::run(&pool, mode)).await?;
+    let connection = Arc::new(Connection::to(pool.clone()));
+    let database = Database::start(connection, SqlDriver::on, mode, unusable_inbox);
+    if mode == SetUp::Migrate && database.unusable_inbox.is_none() {
+        indexes::build_in_background(pool, &database).await;
+    }
+    Ok(database)
 }
 
 impl Backend for Connection {
@@ -51,16 +57,29 @@ impl Backend for Connection {
         now: "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
         lease_end: "statement_timestamp() + @lease * interval '1 millisecond'",
         // With sorting turned off, a query's order decides its index.
-        by_list_index: "",
-        by_expiry_index: "",
+        by_index: |_| String::new(),
+        endpoint_field: "split_part(key, ':', 1)",
+        tenant: "split_part(key, ':', 2)",
+        row_id: "ctid",
+        held_path: "held.path",
+        in_query: |query| format!("= ANY (ARRAY({query}))"),
         // This selects the bodies that a worker reads, which need time to cross a slow link.
         in_json_numbers: "= ANY (ARRAY(SELECT jsonb_array_elements_text(@ids::jsonb)::bigint))
             AND tower_webhook_allow_download_3(length(body))",
         in_json_texts: |list| format!("= ANY (ARRAY(SELECT jsonb_array_elements_text({list}::jsonb)))"),
-        unchanged_candidates: "ctid = ANY (ARRAY(
-            SELECT job.ctid FROM jsonb_to_recordset(@candidates::jsonb) AS candidate (key text, due_at bigint), LATERAL (
-                SELECT ctid FROM tower_webhook_inbox WHERE key = candidate.key AND due_at + 0 = candidate.due_at
-                FOR UPDATE SKIP LOCKED) AS job))",
+        picked: "SELECT job.ctid AS place, rank, decode(type_action, 'hex') AS new_type_action, sender_id AS new_sender_id
+            FROM jsonb_to_recordset(@calls::jsonb)
+                AS call (key text, id bigint, state text, due_at bigint, rank bigint, type_action text, sender_id text),
+            LATERAL (SELECT ctid FROM tower_webhook_inbox
+                WHERE key = call.key AND seq + 0 = call.id AND state || '' = call.state AND due_at - 0 = call.due_at
+                FOR UPDATE SKIP LOCKED) AS job",
+        lock_lanes: Some(
+            "SELECT tower_webhook_lock_lanes_3(array_agg(lane)) FROM jsonb_to_recordset(@calls::jsonb) AS call (lane bigint)",
+        ),
+        advance_lanes: "SELECT tower_webhook_advance_lanes_3(array_agg(DISTINCT lane)) FROM jsonb_to_recordset(@calls::jsonb) AS call (lane bigint)",
+        is_paused: "tower_webhook_is_paused_3(job.endpoint, job.key, job.event_type, job.type_action)",
+        lock_for_parking: Some("SELECT pg_advisory_xact_lock_shared(hashtext('tower_webhook_pauses'), 0)"),
+        lock_for_lifting: Some("SELECT pg_advisory_xact_lock(hashtext('tower_webhook_pauses'), 0)"),
         skip_locked: "FOR UPDATE SKIP LOCKED",
         // Without the locks, it could delete a record that has just been claimed anew.
         delete_expired_keys: "DELETE FROM tower_webhook_events WHERE ctid = ANY (ARRAY(
@@ -76,7 +95,7 @@ impl Backend for Connection {
     async fn run<const N: usize>(
         &self,
         access: Access,
-        queries: [Query<Postgres>; N],
+        queries: [Option<Query<Postgres>>; N],
     ) -> Result<[Rows<Postgres>; N], DatabaseError> {
         // The same limits on the planner as the functions have.
         let settings = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
@@ -84,7 +103,9 @@ impl Backend for Connection {
         let mut transaction = self.begin(access, 0, settings).await?;
         let mut results = [const { Vec::new() }; N];
         for (rows, query) in results.iter_mut().zip(queries) {
-            *rows = transaction.fetch(query).await?;
+            if let Some(query) = query {
+                *rows = transaction.fetch(query).await?;
+            }
         }
         transaction.commit().await.map(|()| results)
     }
@@ -101,7 +122,7 @@ impl Backend for Connection {
         &self,
         queue: &str,
         finished: &[Finished],
-        fetch: Fetch,
+        fetch: &Fetch,
     ) -> Result<Round, DatabaseError> {
         queue::finish_and_fetch(self, queue, finished, fetch).await
     }

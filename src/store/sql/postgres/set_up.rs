@@ -32,6 +32,8 @@ macro_rules! functions {
     () => {
         files!(
             "functions/keys.sql",
+            "functions/lanes.sql",
+            "functions/pauses.sql",
             "functions/jobs.sql",
             "functions/download.sql",
             "functions/settings.sql",
@@ -40,10 +42,16 @@ macro_rules! functions {
     };
 }
 
-pub(super) const MIGRATIONS: [&str; FORMAT] =
-    [files!("migrations/1.sql"), files!("migrations/2.sql"), format_3!()];
-pub(super) const SCHEMA: &str =
-    concat!(files!("migrations/1.sql", "migrations/2.sql"), format_3!());
+pub(super) const MIGRATIONS: [&str; FORMAT] = [
+    files!("migrations/1.sql"),
+    files!("migrations/2.sql"),
+    concat!(format_3!(), files!("migrations/3-indexes.sql")),
+];
+pub(super) const SCHEMA: &str = concat!(
+    files!("migrations/1.sql", "migrations/2.sql"),
+    format_3!(),
+    files!("migrations/3-indexes.sql")
+);
 
 /// The steps of format 3 that each lock a whole table. Running replicas lock these two tables in
 /// either order, so each step has its own transaction.
@@ -58,9 +66,10 @@ const EXPOSED_TABLES: &str = r"SELECT FROM pg_class, aclexplode(relacl), pg_role
         AND rolname IN ('anon', 'anonymous', 'authenticated', 'web_anon') AND rolname <> current_user AND grantee IN (0, pg_roles.oid)";
 
 const KEY_FUNCTIONS: &str = "'tower_webhook_begin_3', 'tower_webhook_claim_3', 'tower_webhook_complete_3', 'tower_webhook_remove_3', 'tower_webhook_peek_3'";
-const JOB_FUNCTIONS: &str = "'tower_webhook_enqueue_3', 'tower_webhook_finish_3', 'tower_webhook_fetch_3', 'tower_webhook_allow_download_3'";
+const JOB_FUNCTIONS: &str = "'tower_webhook_enqueue_3', 'tower_webhook_finish_3', 'tower_webhook_fetch_3', 'tower_webhook_allow_download_3',
+    'tower_webhook_lock_lanes_3', 'tower_webhook_try_lanes_3', 'tower_webhook_advance_lanes_3', 'tower_webhook_is_paused_3'";
 const KEY_TABLES: &str = "'tower_webhook_events'";
-const JOB_TABLES: &str = "'tower_webhook_inbox', 'tower_webhook_requests', 'tower_webhook_attempts', 'tower_webhook_queues', 'tower_webhook_owed_hooks'";
+const JOB_TABLES: &str = "'tower_webhook_inbox', 'tower_webhook_requests', 'tower_webhook_attempts', 'tower_webhook_queues', 'tower_webhook_owed_hooks', 'tower_webhook_pauses'";
 
 /// Sets the database up. If the store can remember ids but cannot hold an inbox, it tells why.
 pub(super) async fn run(pool: &Pool<Postgres>, mode: SetUp) -> Result<Option<String>, StoreError> {
@@ -104,7 +113,8 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), DatabaseError> {
     query(connection, begin).await?;
     let format = format(connection).await?;
     SetUp::Migrate.check_format(format)?;
-    for step in &MIGRATIONS[format..] {
+    // An inbox that exists may be large, so its indexes are built afterwards, without blocking it.
+    for step in if format == 2 { &[format_3!()] } else { &MIGRATIONS[format..] } {
         change_schema(connection, step, format).await?;
     }
     // A later release may have added functions without raising the format.
@@ -193,6 +203,9 @@ async fn missing_rights(
         .then(|| format!("permission denied: the database's role lacks {}", lacks.join(", "))))
 }
 
-async fn query(connection: &mut PgConnection, sql: &str) -> Result<Vec<PgRow>, DatabaseError> {
+pub(super) async fn query(
+    connection: &mut PgConnection,
+    sql: &str,
+) -> Result<Vec<PgRow>, DatabaseError> {
     Ok(raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await?)
 }

@@ -12,7 +12,7 @@ mod set_up;
 mod statistics;
 mod transaction;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use sqlx::{Pool, Sqlite};
 
@@ -20,7 +20,7 @@ use self::{connection::Connection, disk::Write};
 use super::{
     backend::{Backend, Database, Fragments, Query, Rows},
     claims::{Answer, Call},
-    dialect::{Dialect, SetUp, SqlDatabase},
+    dialect::{Dialect, SetUp, SqlDatabase, in_time},
     driver::SqlDriver,
 };
 use crate::{
@@ -41,13 +41,12 @@ impl SqlDatabase for Sqlite {
 }
 
 async fn open(pool: Pool<Sqlite>, mode: SetUp) -> Result<Arc<Database>, StoreError> {
-    let connection = set_up::run(&pool, mode).await?;
-    Ok(Database::start(
-        Arc::new(Connection::new(pool, connection).await?),
-        SqlDriver::on,
-        mode,
-        None,
-    ))
+    let mut connection = in_time(set_up::run(&pool, mode)).await?;
+    set_up::build_indexes(&mut connection, mode).await?;
+    let connection = Arc::new(in_time(Connection::new(pool, connection)).await?);
+    let database = Database::start(connection, SqlDriver::on, mode, None);
+    database.is_indexed.store(true, Ordering::Relaxed);
+    Ok(database)
 }
 
 impl Backend for Connection {
@@ -56,13 +55,24 @@ impl Backend for Connection {
     const SQL: Fragments = Fragments {
         now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
         lease_end: "CAST(unixepoch('subsec') * 1000 AS INTEGER) + @lease",
-        by_list_index: "INDEXED BY tower_webhook_inbox_list",
-        by_expiry_index: "INDEXED BY tower_webhook_inbox_expiry",
+        by_index: |name| format!("INDEXED BY tower_webhook_inbox_{name}"),
+        endpoint_field: "substr(key, 1, instr(key, ':') - 1)",
+        tenant: "tenant",
+        row_id: "seq",
+        held_path: "(SELECT kept.path FROM tower_webhook_paths AS kept WHERE kept.key = held.key)",
+        in_query: |query| format!("IN ({query})"),
         in_json_numbers: "IN (SELECT value FROM json_each(@ids))",
         in_json_texts: |list| format!("IN (SELECT value FROM json_each({list}))"),
-        unchanged_candidates: "seq IN (
-            SELECT seq FROM json_each(@candidates) CROSS JOIN tower_webhook_inbox AS job ON job.key = value ->> 'key'
-            WHERE +job.due_at = value ->> 'due_at')",
+        picked: "SELECT seq AS place, value ->> 'rank' AS rank,
+                CAST(unhex(value ->> 'type_action') AS BLOB) AS new_type_action, value ->> 'sender_id' AS new_sender_id
+            FROM json_each(@calls) CROSS JOIN tower_webhook_inbox ON seq = value ->> 'id'
+            WHERE +state = value ->> 'state' AND +due_at = value ->> 'due_at'",
+        advance_lanes: queue::ADVANCE_LANES,
+        is_paused: queue::IS_PAUSED,
+        // There is one writer at a time.
+        lock_lanes: None,
+        lock_for_parking: None,
+        lock_for_lifting: None,
         skip_locked: "",
         delete_expired_keys: "DELETE FROM tower_webhook_events WHERE key IN (
                 SELECT key FROM tower_webhook_events INDEXED BY tower_webhook_events_expiry
@@ -82,7 +92,7 @@ impl Backend for Connection {
     async fn run<const N: usize>(
         &self,
         access: Access,
-        queries: [Query<Sqlite>; N],
+        queries: [Option<Query<Sqlite>>; N],
     ) -> Result<[Rows<Sqlite>; N], DatabaseError> {
         let (mut session, begin) = match access {
             Access::Read => (self.read().await?, "BEGIN"),
@@ -91,7 +101,9 @@ impl Backend for Connection {
         session.fetch(sqlx::query(begin)).await?;
         let mut results = [const { Vec::new() }; N];
         for (rows, query) in results.iter_mut().zip(queries) {
-            *rows = session.fetch(query).await?;
+            if let Some(query) = query {
+                *rows = session.fetch(query).await?;
+            }
         }
         session.commit(sqlx::query("COMMIT")).await.map(|_| results)
     }
@@ -108,7 +120,7 @@ impl Backend for Connection {
         &self,
         queue: &str,
         finished: &[Finished],
-        fetch: Fetch,
+        fetch: &Fetch,
     ) -> Result<Round, DatabaseError> {
         queue::finish_and_fetch(self, queue, finished, fetch).await
     }

@@ -1,6 +1,6 @@
 //! What a store does at its start: it makes the file, puts it in WAL mode and migrates the tables.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sqlx::{
     Pool, Sqlite, SqliteConnection, query_scalar, raw_sql,
@@ -12,20 +12,24 @@ use super::privacy::{self, Creator};
 use super::{connection::open_connection, disk::Disk, files::path_of};
 use crate::{
     error::StoreError,
-    store::sql::dialect::{FORMAT, SetUp},
+    store::sql::dialect::{FORMAT, Index, SetUp},
     util::{batcher::DatabaseError, text::trim_quotes},
 };
 
 pub(super) const MIGRATIONS: [&str; FORMAT] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
+    concat!(include_str!("migrations/3.sql"), include_str!("migrations/3-indexes.sql")),
 ];
 pub(super) const SCHEMA: &str = concat!(
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql")
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/3-indexes.sql")
 );
+
+/// How long other processes get to write between two indexes.
+const INDEX_PAUSE: Duration = Duration::from_millis(120);
 
 pub(super) fn parse(url: &str, mode: SetUp) -> Result<SqliteConnectOptions, StoreError> {
     let (url, _) = trim_quotes(url);
@@ -66,7 +70,10 @@ pub(super) async fn run(
     raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await?;
     let format = format(&mut connection).await?;
     mode.check_format(format)?;
-    for step in &MIGRATIONS[format..] {
+    // An inbox that exists may be large, so its indexes are left to `build_indexes`.
+    for step in
+        if format == 2 { &[include_str!("migrations/3.sql")] } else { &MIGRATIONS[format..] }
+    {
         raw_sql(*step).execute(&mut connection).await?;
     }
     // A file that is read-only fails only at a write, so one is made even if nothing was migrated.
@@ -76,6 +83,33 @@ pub(super) async fn run(
     // The store works without a reserve, and another replica may have just made it.
     let _ = Disk::of(&path_of(&mut connection).await?).create_reserve();
     Ok(connection)
+}
+
+/// Builds the indexes that the inbox lacks. Each holds the write lock while it reads the whole table,
+/// so each has a transaction of its own, and the start has no time limit here.
+pub(super) async fn build_indexes(
+    connection: &mut SqliteConnection,
+    mode: SetUp,
+) -> Result<(), DatabaseError> {
+    let existing = raw_sql("SELECT name FROM sqlite_schema").fetch_all(&mut *connection).await?;
+    let missing = Index::missing(include_str!("migrations/3-indexes.sql"), &existing)?;
+    if mode == SetUp::Existing && !missing.is_empty() {
+        return Err(StoreError::new(
+            "its indexes have not all been built; start a server of this release, and let it finish starting",
+        )
+        .into());
+    }
+    for Index { create, .. } in missing {
+        let started = Instant::now();
+        while let Err(error) = raw_sql(create).execute(&mut *connection).await {
+            // Another replica may be building the same index.
+            let error = DatabaseError::from(error);
+            let DatabaseError::Busy(_) = error else { return Err(error) };
+            tokio::time::sleep(INDEX_PAUSE).await;
+        }
+        tokio::time::sleep(started.elapsed().min(INDEX_PAUSE)).await;
+    }
+    Ok(())
 }
 
 async fn use_write_ahead_log(connection: &mut SqliteConnection) -> Result<(), DatabaseError> {

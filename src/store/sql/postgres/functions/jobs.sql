@@ -1,18 +1,38 @@
 
 -- Stores each job whose key has no live record and is not in the inbox. The keys are distinct.
 CREATE OR REPLACE FUNCTION tower_webhook_enqueue_3(
-    queue text, keys text[], paths bigint[], labels bytea[], retentions bigint[], heads bytea[], bodies bytea[])
+    queue text, keys text[], paths bigint[], lanes bigint[], event_types bytea[], type_actions bytea[], sender_ids text[],
+    retentions bigint[], heads bytea[], bodies bytea[])
 RETURNS TABLE (call bigint, answer text, path bigint) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
-    moment bigint := extract(epoch FROM clock_timestamp()) * 1000;
-    stored integer[] := '{}';
+    has_lanes boolean := cardinality(array_remove(lanes, NULL)) > 0;
+    may_park  boolean := false;
+    moment    bigint;
+    stored    integer[] := '{}';
 BEGIN
+    IF has_lanes THEN
+        PERFORM tower_webhook_lock_lanes_3(lanes);
+    END IF;
+    -- While a pause is being lifted, parking is left to the fetch.
+    IF EXISTS (SELECT FROM tower_webhook_pauses WHERE endpoint = queue) THEN
+        may_park := pg_try_advisory_xact_lock_shared(hashtext('tower_webhook_pauses'), 0);
+    END IF;
+    moment := extract(epoch FROM clock_timestamp()) * 1000;
     LOOP
         WITH job AS (
-            INSERT INTO tower_webhook_inbox (key, endpoint, path, event_type, received_at, retention, due_at)
-            SELECT key, queue, path, label, moment, retention, moment
-            FROM unnest(keys, paths, labels, retentions) AS wanted (key, path, label, retention)
+            INSERT INTO tower_webhook_inbox (
+                key, endpoint, path, event_type, type_action, sender_id, received_at, retention, lane, lane_position, state, due_at)
+            SELECT key, queue, path, event_type, type_action, sender_id, moment, retention, lane,
+                CASE WHEN lane IS NOT NULL THEN coalesce(tail.lane_position, 0) + i END,
+                CASE WHEN lane IS NOT NULL AND (tail.lane_position IS NOT NULL OR array_position(lanes, lane) < i) THEN 'blocked' ELSE 'pending' END,
+                CASE WHEN may_park AND tower_webhook_is_paused_3(queue, key, event_type, type_action) THEN moment + 100000000000000 ELSE moment END
+            FROM unnest(keys, paths, lanes, event_types, type_actions, sender_ids, retentions)
+                WITH ORDINALITY AS wanted (key, path, lane, event_type, type_action, sender_id, retention, i)
+            LEFT JOIN LATERAL (
+                SELECT lane_position FROM tower_webhook_inbox
+                WHERE wanted.lane IS NOT NULL AND lane = wanted.lane AND lane_position IS NOT NULL AND state <> 'done'
+                ORDER BY lane_position DESC LIMIT 1) AS tail ON true
             WHERE (SELECT true FROM tower_webhook_events WHERE key = wanted.key AND expires_at > clock_timestamp()) IS NULL
             ON CONFLICT DO NOTHING RETURNING seq, array_position(keys, key) AS i
         ), request AS (
@@ -21,6 +41,10 @@ BEGIN
         SELECT stored || array_agg(i) INTO stored FROM job;
         IF cardinality(stored) = cardinality(keys) THEN
             RETURN;
+        END IF;
+        -- The job that was to be a lane's head may be among those that were not stored.
+        IF has_lanes THEN
+            PERFORM tower_webhook_advance_lanes_3(lanes);
         END IF;
 
         -- A done job whose key has been forgotten gives way to its redelivery.
@@ -35,33 +59,57 @@ $$;
 
 -- Records finished attempts. It answers 'locked' for one that must be sent again, and 'superseded' for
 -- one whose job another attempt has taken. An attempt with no outcome never ran, and is withdrawn.
+-- `left_lanes` has the lane of each job that leaves one, whose successor there becomes the head.
 CREATE OR REPLACE FUNCTION tower_webhook_finish_3(
     queue text, keys text[], ids bigint[], tokens text[], numbers bigint[], states text[], due_in bigint[],
-    outcomes text[], durations bigint[], errors bytea[], hook_due_in bigint[],
+    outcomes text[], durations bigint[], errors bytea[], hook_due_in bigint[], left_lanes bigint[],
     completed_keys text[], completed_paths bigint[], completed_millis bigint[], released_keys text[], released_tokens text[])
 RETURNS TABLE (call bigint, refusal text) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
-    moment      bigint := extract(epoch FROM clock_timestamp()) * 1000;
-    -- A job must not be done while its key is not, so these keys' jobs are left as they are.
-    locked_keys text[] := '{}';
-    moved       bigint[];
+    moment       bigint;
+    -- A job must not be done while its key is not, nor leave a lane that cannot advance. So these
+    -- keys' jobs are left as they are.
+    locked_keys  text[] := '{}';
+    locked_lanes bigint[];
+    -- The calls whose jobs have a successor in their lanes, and the rows of those successors.
+    followed     bigint[];
+    successors   tid[];
+    moved        bigint[];
 BEGIN
     IF cardinality(keys) = 0 THEN
         RETURN;
     END IF;
+    IF cardinality(array_remove(left_lanes, NULL)) > 0 THEN
+        locked_lanes := tower_webhook_try_lanes_3(left_lanes);
+        -- The search starts at the head, since an open snapshot keeps earlier jobs in the index.
+        SELECT array_agg(call) FILTER (WHERE free.place IS NOT NULL), array_agg(free.place) FILTER (WHERE free.place IS NOT NULL),
+            coalesce(array_agg(key) FILTER (WHERE lane = ANY (locked_lanes) OR successor.place IS NOT NULL AND free.place IS NULL), '{}')
+        INTO followed, successors, locked_keys
+        FROM unnest(keys, left_lanes) WITH ORDINALITY AS finished (key, lane, call)
+        LEFT JOIN LATERAL (
+            SELECT ctid AS place FROM tower_webhook_inbox
+            WHERE finished.lane <> ALL (locked_lanes) AND lane = finished.lane AND state <> 'done'
+                AND lane_position > (SELECT lane_position FROM tower_webhook_inbox WHERE key = finished.key)
+            ORDER BY lane_position LIMIT 1) AS successor ON true
+        LEFT JOIN LATERAL (
+            SELECT ctid AS place FROM tower_webhook_inbox WHERE ctid = successor.place FOR NO KEY UPDATE SKIP LOCKED) AS free ON true
+        WHERE finished.lane IS NOT NULL;
+    END IF;
+    moment := extract(epoch FROM clock_timestamp()) * 1000;
     IF cardinality(completed_keys) > 0 THEN
-        locked_keys := ARRAY(SELECT completed_keys[call] FROM tower_webhook_complete_3(completed_keys, completed_paths, completed_millis));
+        locked_keys := locked_keys || ARRAY(SELECT completed_keys[call] FROM tower_webhook_complete_3(completed_keys, completed_paths, completed_millis));
     END IF;
     IF cardinality(released_keys) > 0 THEN
         PERFORM FROM tower_webhook_remove_3(released_keys, released_tokens);
     END IF;
 
     -- Only the attempt that holds a job can move it, except that a late success still makes it done.
+    -- In a lane it does so only for a head that is not running, or two of the lane's jobs could overlap.
     -- `seq + 0` keeps the planner from looking for the job in the index for lists.
     WITH finished AS (
-        SELECT * FROM unnest(keys, ids, tokens, numbers, states, due_in, outcomes, durations, errors)
-            WITH ORDINALITY AS finished (key, id, token, number, state, due_in, outcome, took, error, call)
+        SELECT * FROM unnest(keys, ids, tokens, numbers, states, due_in, outcomes, durations, errors, left_lanes)
+            WITH ORDINALITY AS finished (key, id, token, number, state, due_in, outcome, took, error, left_lane, call)
         WHERE key <> ALL (locked_keys)
     ), attempt AS (
         UPDATE tower_webhook_attempts SET took = finished.took, outcome = finished.outcome, error = finished.error
@@ -73,10 +121,13 @@ BEGIN
     ), job AS (
         UPDATE tower_webhook_inbox AS job SET state = finished.state, due_at = moment + finished.due_in,
             token = CASE finished.state WHEN 'dead' THEN finished.token END,
-            attempts = CASE WHEN outcome IS NULL THEN number - 1 ELSE attempts END
+            attempts = CASE WHEN outcome IS NULL THEN number - 1 ELSE attempts END,
+            last_outcome = nullif(coalesce(outcome, last_outcome), 'succeeded'),
+            lane_position = CASE WHEN left_lane IS NULL THEN lane_position END
         FROM finished, LATERAL (
             SELECT ctid AS place FROM tower_webhook_inbox WHERE key = finished.key FOR NO KEY UPDATE SKIP LOCKED) AS found
-        WHERE ctid = found.place AND job.seq + 0 = finished.id AND (job.token = finished.token OR outcome = 'succeeded')
+        WHERE ctid = found.place AND job.seq + 0 = finished.id
+            AND (job.token = finished.token OR outcome = 'succeeded' AND (lane_position IS NULL OR job.state || '' IN ('pending', 'dead')))
             -- If the attempt's row is locked, the job waits too, or the outcome would never be written.
             AND (outcome IS NULL OR call IN (SELECT call FROM attempt)
                 OR (SELECT true FROM tower_webhook_attempts WHERE seq = finished.id AND number = finished.number) IS NULL)
@@ -84,10 +135,17 @@ BEGIN
     )
     SELECT coalesce(array_agg(call), '{}') INTO moved FROM job;
 
+    IF successors IS NOT NULL THEN
+        UPDATE tower_webhook_inbox SET state = 'pending', due_at = moment
+        WHERE state || '' = 'blocked' AND ctid = ANY (ARRAY(
+            SELECT place FROM unnest(followed, successors) AS successor (call, place) WHERE call = ANY (moved)));
+    END IF;
+
     FOR i IN 1 .. cardinality(keys) LOOP
         IF NOT i = ANY (moved) THEN
             PERFORM FROM tower_webhook_inbox
-            WHERE key = keys[i] AND seq + 0 = ids[i] AND (token = tokens[i] OR outcomes[i] = 'succeeded');
+            WHERE key = keys[i] AND seq + 0 = ids[i]
+                AND (token = tokens[i] OR outcomes[i] = 'succeeded' AND (lane_position IS NULL OR state || '' IN ('pending', 'dead')));
             call := i;
             refusal := CASE WHEN FOUND THEN 'locked' ELSE 'superseded' END;
             RETURN NEXT;
@@ -105,16 +163,17 @@ BEGIN
 END
 $$;
 
--- Begins an attempt at each of the jobs that have been due longest, and claims their keys. `answer` and
--- `held_path` are those of a claim that was not granted. A body above `max_body` is left out.
+-- Begins an attempt at the jobs of each share that have been due longest, and claims their keys. A share
+-- whose tenant is NULL takes any job. `answer` and `held_path` are those of a claim that was not granted,
+-- and a job that is paused is parked and answered 'paused'. A body above `max_body` is left out.
 CREATE OR REPLACE FUNCTION tower_webhook_fetch_3(
-    queue text, due_from bigint, max_jobs bigint, new_token text, lease bigint, max_body bigint)
-RETURNS TABLE (seq bigint, key text, path bigint, attempts bigint, replayed_after bigint, retention bigint, was_due_at bigint,
+    queue text, tenants text[], due_from bigint[], max_jobs bigint[], new_token text, lease bigint, max_body bigint)
+RETURNS TABLE (seq bigint, key text, path bigint, lane bigint, attempts bigint, replayed_after bigint, retention bigint, was_due_at bigint,
     answer text, held_path bigint, interrupted bigint, head bytea, body bytea, body_bytes bigint) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     moment     bigint := extract(epoch FROM clock_timestamp()) * 1000;
-    places     tid[];
+    places     tid[] := '{}';
     keys       text[];
     paths      bigint[];
     due_times  bigint[];
@@ -125,12 +184,38 @@ DECLARE
     first      integer := 1;
     together   integer;
 BEGIN
-    SELECT array_agg(ctid), array_agg(key), array_agg(path), array_agg(due_at),
+    FOR i IN 1 .. cardinality(tenants) LOOP
+        IF tenants[i] <> '' THEN
+            places := places || ARRAY(SELECT ctid FROM tower_webhook_inbox
+                WHERE endpoint = queue AND split_part(key, ':', 2) = tenants[i] AND split_part(key, ':', 2) <> ''
+                    AND state IN ('pending', 'running') AND due_at + 0 BETWEEN due_from[i] AND moment
+                ORDER BY due_at + 0 LIMIT max_jobs[i] FOR NO KEY UPDATE SKIP LOCKED);
+        ELSE
+            places := places || ARRAY(SELECT ctid FROM tower_webhook_inbox
+                WHERE endpoint = queue AND (tenants[i] IS NULL OR split_part(key, ':', 2) = '')
+                    AND state IN ('pending', 'running') AND due_at BETWEEN due_from[i] AND moment
+                ORDER BY due_at LIMIT max_jobs[i] FOR NO KEY UPDATE SKIP LOCKED);
+        END IF;
+    END LOOP;
+    IF cardinality(places) = 0 THEN
+        RETURN;
+    END IF;
+
+    IF EXISTS (SELECT FROM tower_webhook_pauses WHERE endpoint = queue) THEN
+        PERFORM pg_advisory_xact_lock_shared(hashtext('tower_webhook_pauses'), 0);
+        -- The update moves each row that it parks, so the queries below no longer find it.
+        FOR seq IN
+            UPDATE tower_webhook_inbox SET state = 'pending', token = NULL, due_at = due_at + 100000000000000
+            WHERE ctid = ANY (places) AND tower_webhook_is_paused_3(queue, key, event_type, type_action) RETURNING seq
+        LOOP
+            answer := 'paused';
+            RETURN NEXT;
+        END LOOP;
+    END IF;
+
+    SELECT array_agg(key), array_agg(path), array_agg(due_at),
         sum((SELECT length(body) FROM tower_webhook_requests WHERE seq = due.seq AND length(body) <= max_body))
-    INTO places, keys, paths, due_times, download FROM (
-        SELECT ctid, seq, key, path, due_at FROM tower_webhook_inbox
-        WHERE endpoint = queue AND state IN ('pending', 'running') AND due_at BETWEEN due_from AND moment
-        ORDER BY due_at LIMIT max_jobs FOR NO KEY UPDATE SKIP LOCKED) AS due;
+    INTO keys, paths, due_times, download FROM tower_webhook_inbox AS due WHERE ctid = ANY (places);
     IF keys IS NULL THEN
         RETURN;
     END IF;
@@ -163,11 +248,11 @@ BEGIN
     RETURN QUERY
     WITH job AS (
         UPDATE tower_webhook_inbox SET state = 'running', token = new_token, due_at = moment + lease + 1, attempts = attempts + 1
-        WHERE ctid = ANY (places) RETURNING seq, key, path, attempts, replayed_after, retention, array_position(keys, key) AS i
+        WHERE ctid = ANY (places) RETURNING seq, key, path, lane, attempts, replayed_after, retention, array_position(keys, key) AS i
     ), attempt AS (
         INSERT INTO tower_webhook_attempts (seq, number, started_at) SELECT seq, attempts, moment FROM job ON CONFLICT DO NOTHING
     )
-    SELECT job.seq, key COLLATE "default", path, attempts, replayed_after, retention, due_times[i], answers[i], held_paths[i],
+    SELECT job.seq, key COLLATE "default", path, lane, attempts, replayed_after, retention, due_times[i], answers[i], held_paths[i],
         (SELECT count(*) FROM tower_webhook_attempts
             WHERE job.attempts > 1 AND seq = job.seq AND number = job.attempts - 1 AND outcome IS NULL),
         head, CASE WHEN length(body) <= max_body THEN body END, length(body)::bigint

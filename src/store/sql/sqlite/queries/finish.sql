@@ -1,7 +1,9 @@
 -- Only the attempt that holds a job can move it, except that a late success still makes it done.
+-- In a lane it does so only for a head that is not running, or two of the lane's jobs could overlap.
 SELECT call.key + 1 AS call, 'superseded' AS refusal FROM json_each(@calls) AS call
 WHERE NOT EXISTS (
-    SELECT 1 FROM tower_webhook_inbox WHERE seq = value ->> 'id' AND (token = value ->> 'holder' OR value ->> 'outcome' = 'succeeded'));
+    SELECT 1 FROM tower_webhook_inbox WHERE seq = value ->> 'id'
+    AND (token = value ->> 'holder' OR value ->> 'outcome' = 'succeeded' AND (lane_position IS NULL OR +state IN ('pending', 'dead'))));
 
 UPDATE tower_webhook_attempts SET took = value ->> 'took', outcome = value ->> 'outcome', error = unhex(value ->> 'error')
 FROM json_each(@calls) WHERE seq = value ->> 'id' AND number = value ->> 'number' AND value ->> 'outcome' IS NOT NULL;
@@ -18,5 +20,8 @@ ON CONFLICT DO NOTHING;
 
 UPDATE tower_webhook_inbox SET state = value ->> 'state', due_at = @now + (value ->> 'due_in'),
     token = iif(value ->> 'state' = 'dead', token, NULL),
-    attempts = iif(value ->> 'outcome' IS NULL, (value ->> 'number') - 1, attempts)
-FROM json_each(@calls) WHERE seq = value ->> 'id' AND (token = value ->> 'holder' OR value ->> 'outcome' = 'succeeded');
+    attempts = iif(value ->> 'outcome' IS NULL, (value ->> 'number') - 1, attempts),
+    last_outcome = nullif(coalesce(value ->> 'outcome', last_outcome), 'succeeded'),
+    lane_position = iif(value ->> 'lane' IS NULL, lane_position, NULL)
+FROM json_each(@calls) WHERE seq = value ->> 'id'
+    AND (token = value ->> 'holder' OR value ->> 'outcome' = 'succeeded' AND (lane_position IS NULL OR +state IN ('pending', 'dead')));

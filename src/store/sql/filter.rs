@@ -1,0 +1,160 @@
+//! From a [`Filter`] to queries that each read one range of one index, in the order of receipt.
+//!
+//! An index gives that order only within one state and one value of its first column. So a filter
+//! becomes several branches, which share no job, and their results are merged.
+
+use super::{backend::Fragments, driver::IN_QUEUES, statement::Sql};
+use crate::{
+    key::Key,
+    queue::{AttemptOutcome, Cursor, Filter, JobId, Millis, Only, PARKED, Queues, State},
+};
+
+/// Greater than every character of a key.
+pub(super) const AFTER_KEYS: char = '~';
+
+/// The outcome of the latest attempt at `job`. It is empty if none was recorded.
+const LAST_OUTCOME: &str = "(SELECT coalesce(outcome, '') FROM tower_webhook_attempts AS attempt
+    WHERE attempt.seq = job.seq AND number = job.attempts)";
+
+pub(super) struct Search<'a> {
+    pub(super) sql: &'a Fragments,
+    pub(super) queues: &'a Queues,
+    pub(super) filter: &'a Filter,
+}
+
+impl Search<'_> {
+    /// The query that joins the branches of these states, or `None` if no job can match. `select` makes
+    /// each branch's query from its state and its `FROM … WHERE …`, and `merge` the whole from their union.
+    pub(super) fn query(
+        &self,
+        states: &[State],
+        select: impl Fn(State, &str) -> String,
+        merge: impl Fn(&str) -> String,
+    ) -> Option<Sql> {
+        let (conditions, mut branches) = (self.conditions(), Vec::new());
+        for state in states.iter().filter(|state| self.filter.admits(**state)) {
+            for (by_index, range) in self.ranges(*state) {
+                let from = format!(
+                    "FROM tower_webhook_inbox AS job {by_index} WHERE {range} AND {conditions}"
+                );
+                branches.push(format!("SELECT * FROM ({}) AS branch", select(*state, &from)));
+            }
+        }
+        let with = self.filter.id.as_ref().map(|_| self.keys_with_id()).unwrap_or_default();
+        (!branches.is_empty())
+            .then(|| self.bind(format!("{with} {}", merge(&branches.join(" UNION ALL ")))))
+    }
+
+    /// The hint and the condition for each index range that may hold matching jobs of this state.
+    /// The first condition in this order that the filter has picks the index.
+    fn ranges(&self, state: State) -> Vec<(String, String)> {
+        let (Fragments { by_index, in_query, tenant, .. }, filter) = (self.sql, self.filter);
+        let of_state = format!("state || '' = '{state}'");
+        let range = |index, range: &str| {
+            (by_index(index), format!("{range} AND {of_state} AND state <> 'running'"))
+        };
+        let unlabelled = range("unlabelled", "type_action IS NULL");
+        let is_named = |name: &Option<String>| name.as_ref().is_some_and(|name| !name.is_empty());
+        let by_state = (by_index("list"), format!("state = '{state}'"));
+        if filter.id.is_some() {
+            vec![(
+                String::new(),
+                format!("key {} AND {of_state}", in_query("SELECT key FROM with_id")),
+            )]
+        } else if state == State::Running {
+            // Few jobs are running, so the other indexes leave them out.
+            vec![by_state]
+        } else if filter.only == Some(Only::Unlabelled) {
+            vec![unlabelled]
+        } else if let Some(
+            AttemptOutcome::Unhandled | AttemptOutcome::Failed | AttemptOutcome::TimedOut,
+        ) = filter.outcome
+        {
+            vec![
+                range("by_outcome", "last_outcome = @outcome AND length(type_action) >= 0"),
+                unlabelled,
+            ]
+        } else if is_named(&filter.tenant) {
+            vec![range("by_tenant", &format!("{tenant} = @tenant AND {tenant} <> ''"))]
+        } else if is_named(&filter.event_type) {
+            // A job's type is shorter than its type and action, so it is never in both.
+            let of = |column| format!("{column} = @type AND length({column}) > 0");
+            vec![range("by_type", &of("event_type")), range("by_action", &of("type_action"))]
+        } else {
+            vec![by_state]
+        }
+    }
+
+    /// Every other condition, spelled so that no index serves it but the one that was picked.
+    fn conditions(&self) -> String {
+        let (Fragments { tenant, is_paused, .. }, filter, Millis(parked)) =
+            (self.sql, self.filter, PARKED);
+        let conditions = [
+            Some(format!("received_at >= @since AND (received_at, seq) < (@end_time, @end_id) AND {IN_QUEUES}")),
+            filter.tenant.as_ref().map(|_| format!("{tenant} || '' = @tenant")),
+            (filter.event_type.as_ref().filter(|name| !name.is_empty())).map(|_| "@type IN (event_type, type_action)".into()),
+            filter.outcome.map(|_| format!("{LAST_OUTCOME} = @outcome")),
+            filter.halted.then(|| "lane_position + 0 > 0".into()),
+            filter.only.map(|only| match only {
+                Only::EndedBy(_) => {
+                    "CASE state WHEN 'done' THEN due_at - retention WHEN 'dead' THEN due_at ELSE 0 END <= @ended_by".into()
+                }
+                Only::NotParked => format!("due_at - {parked} < 0"),
+                Only::Resumed => format!("due_at - {parked} >= 0 AND NOT {is_paused}"),
+                Only::Unlabelled => "type_action IS NULL".into(),
+            }),
+        ];
+        Vec::from_iter(conditions.into_iter().flatten()).join(" AND ")
+    }
+
+    /// The table `with_id`: the keys that a job with the filter's id can have.
+    ///
+    /// Nearly every key ends in its sender's id, so the index of keys serves, and storing a job writes
+    /// no other. The query jumps from one `endpoint:tenant:scope:` to the next, and appends the id to each.
+    fn keys_with_id(&self) -> String {
+        let prefix_after = |start: &str| {
+            format!(
+                "(SELECT rtrim(key, replace(key, ':', '')) FROM tower_webhook_inbox WHERE key > {start} AND key < @keys_end ORDER BY key LIMIT 1)"
+            )
+        };
+        format!(
+            "WITH RECURSIVE prefixes (prefix) AS (
+                 SELECT {} UNION ALL SELECT {} FROM prefixes WHERE prefix IS NOT NULL
+             ), with_id (key) AS MATERIALIZED (
+                 SELECT prefix || @id FROM prefixes UNION ALL SELECT prefix || 'chosen=' || @id FROM prefixes
+                 UNION ALL SELECT key FROM tower_webhook_inbox {} WHERE sender_id = @id
+             )",
+            prefix_after("@keys_start"),
+            prefix_after(&format!("prefix || '{AFTER_KEYS}'")),
+            (self.sql.by_index)("by_id")
+        )
+    }
+
+    fn bind(&self, text: String) -> Sql {
+        let Filter { id, tenant, event_type, outcome, since, before, after, only, .. } =
+            self.filter;
+        let field = |text: &Option<String>| Key::field(text.as_deref().unwrap_or_default());
+        let before = Cursor { time: before.map_or(Millis(i64::MAX), Millis::from), id: JobId(0) };
+        let end = after.map_or(before, |after| after.min(before));
+        let keys_start = match (self.queues, tenant) {
+            (Queues::One(queue), Some(_)) => format!("{}:{}:", Key::field(queue), field(tenant)),
+            (Queues::One(queue), None) => format!("{}:", Key::field(queue)),
+            (Queues::All | Queues::Nothing, _) => String::new(),
+        };
+        let recorded = outcome.filter(|outcome| {
+            !matches!(outcome, AttemptOutcome::Running | AttemptOutcome::Interrupted)
+        });
+        Sql::new(text)
+            .queues(self.queues)
+            .text("@id", field(id))
+            .text("@keys_end", format!("{keys_start}{AFTER_KEYS}"))
+            .text("@keys_start", keys_start)
+            .text("@tenant", field(tenant))
+            .bytes("@type", event_type.as_deref().unwrap_or_default().as_bytes())
+            .text("@outcome", recorded.map_or("", AttemptOutcome::as_str))
+            .integer("@since", since.map_or(0, |since| Millis::from(since).0))
+            .integer("@end_time", end.time.0)
+            .integer("@end_id", end.id.0)
+            .integer("@ended_by", if let Some(Only::EndedBy(time)) = only { time.0 } else { 0 })
+    }
+}
