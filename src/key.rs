@@ -84,6 +84,8 @@ pub(crate) enum KeyField<'a> {
     /// A random id, which lets the inbox hold a delivery that nothing identifies.
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     Unique([u8; 16]),
+    /// The random id under which a readiness check writes, which is no event's.
+    Probe([u8; 16]),
 }
 
 impl Key {
@@ -125,6 +127,7 @@ impl KeyField<'_> {
             }
             #[cfg(any(feature = "postgres", feature = "sqlite"))]
             Self::Unique(random) => key.extend(["unique=", &const_hex::encode(random)]),
+            Self::Probe(random) => key.extend(["probe=", &const_hex::encode(random)]),
             Self::Path(path) => write_digest(key, "path=", &[path.as_bytes()]),
             Self::IdAndBody { id, body } => {
                 Self::Text(id).write(key);

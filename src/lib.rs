@@ -22,6 +22,7 @@
 //! | pick a handler by the event's type | [`Dispatch`] |
 //! | keep a secret for each customer | [`Tenants`] |
 //! | see what became of a request | [`Outcome`], [`Refusal`] |
+//! | answer a readiness probe | [`WebhookLayer::readiness`] |
 //! | remember events elsewhere | [`store`] |
 //! | acknowledge at once and process later | the [inbox](manual::inbox) |
 //! | verify or deduplicate without tower | [`Verifier`], [`Dedup`] |
@@ -49,12 +50,15 @@
 mod util;
 
 mod budget;
+mod cause;
 mod clock;
+mod drop_warning;
 mod error;
 mod key;
 mod metrics;
 mod payload;
 mod permanent;
+mod readiness;
 mod refusal;
 mod secret;
 
@@ -112,6 +116,7 @@ pub use crate::dedup::{Transaction, TransactionError};
 #[cfg(feature = "diagnosis")]
 pub use crate::diagnosis::{Diagnoser, Diagnosis};
 pub use crate::{
+    cause::Cause,
     clock::Clock,
     dedup::{Dedup, DedupBuilder, EventId, Run, RunError, StoreOutage},
     error::{ConfigError, ConfigErrorKind},
@@ -122,6 +127,7 @@ pub use crate::{
         Unhandled, Webhook, WebhookBuilder, WebhookLayer,
     },
     permanent::Permanent,
+    readiness::{Readiness, StoreHealth, WorkerHealth},
     refusal::{Hint, Refusal, RefusalKind, UrlDifference},
     secret::Secret,
     sign::{SignError, Signer},

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{
     runtime::Handle,
     task::JoinHandle,
@@ -19,6 +19,7 @@ use tokio::{
 use super::{Dedup, TimedStore};
 use crate::{
     attempt::EventKey,
+    drop_warning::Unfinished,
     key::{Key, PathDigest},
     store::{Record, StoreError},
     util::{
@@ -74,7 +75,9 @@ impl Backlog {
         let was_retrying = backlog.retrying.swap(true, Ordering::AcqRel);
         let mut task = lock(&backlog.task);
         if !was_retrying || task.as_ref().is_none_or(JoinHandle::is_finished) {
-            *task = Some(runtime.spawn(retry(dedup.clone())));
+            // The guard is made out here, since a runtime that is stopping never polls the task.
+            let unfinished = Unfinished::new(dedup.0.drop_warning.clone());
+            *task = Some(runtime.spawn(retry(dedup.clone()).map(|()| unfinished.finish())));
         }
     }
 

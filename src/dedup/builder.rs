@@ -4,10 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio_util::task::TaskTracker;
 
-use super::{Backlog, Dedup, Shared, TimedStore};
+use super::{Backlog, Dedup, Probe, Shared, TimedStore};
 use crate::{
     attempt::Timing,
     clock::SharedClock,
+    drop_warning::DropWarning,
     error::{ConfigError, check_duration},
     store::{ErasedStore, MemoryStore, Store},
 };
@@ -108,6 +109,8 @@ impl DedupBuilder {
             outage: self.outage,
             work: TaskTracker::new(),
             backlog: Backlog::default(),
+            probe: Probe::new(),
+            drop_warning: DropWarning::new(self.endpoint.trim()),
         }))
     }
 }

@@ -6,6 +6,7 @@ mod builder;
 mod detach;
 mod error;
 mod event_id;
+mod probe;
 mod timed_store;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod transaction;
@@ -20,7 +21,7 @@ pub(crate) use self::{
     attempt::{InlineAttempt, NotRun},
     detach::Detach,
 };
-use self::{backlog::Backlog, timed_store::TimedStore};
+use self::{backlog::Backlog, probe::Probe, timed_store::TimedStore};
 pub use self::{
     builder::{DedupBuilder, StoreOutage},
     error::RunError,
@@ -28,6 +29,7 @@ pub use self::{
 };
 use crate::{
     attempt::{AttemptState, Ended, EventKey, FormerKey, Timing, Token},
+    drop_warning::DropWarning,
     key::{Key, KeyField},
     store::{PathClaim, StoreError},
 };
@@ -63,6 +65,8 @@ struct Shared {
     /// What `shutdown` waits for: admitted events, and the releases that dropped attempts left behind.
     work: TaskTracker,
     backlog: Backlog,
+    probe: Probe,
+    drop_warning: Arc<DropWarning>,
 }
 
 /// The two ends of [`Dedup::run`] after which the event may be acknowledged.
@@ -170,9 +174,24 @@ impl Dedup {
     ///
     /// If some successes could not be recorded. Those events run again if they are delivered again.
     pub async fn shutdown(&self) -> Result<(), StoreError> {
+        let drained = self.drain().await;
+        self.0.drop_warning.cancel();
+        drained
+    }
+
+    /// The part of a shutdown that concerns inline events.
+    pub(crate) async fn drain(&self) -> Result<(), StoreError> {
         self.0.work.close();
         self.0.work.wait().await;
         self.0.backlog.flush_for_shutdown(&self.0.store).await
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.0.work.is_closed()
+    }
+
+    pub(crate) fn drop_warning(&self) -> &Arc<DropWarning> {
+        &self.0.drop_warning
     }
 
     pub(crate) fn endpoint(&self) -> &str {

@@ -4,10 +4,12 @@ use std::{
     error::Error,
     fmt,
     ops::{Deref, DerefMut},
+    ptr,
     sync::Arc,
 };
 
-use sqlx::Pool;
+use futures_util::future::BoxFuture;
+use sqlx::{Acquire, Pool};
 
 use super::{Dedup, EventId, Run, RunError};
 use crate::{
@@ -19,7 +21,13 @@ use crate::{
 /// A SQL transaction whose commit also marks the event done, so that its writes happen exactly once.
 ///
 /// That holds even if a replica is killed, or paused past its lease. The layer's store must be in
-/// the same database. Use it as sqlx's own: pass `&mut *transaction` to a query.
+/// the same database. Use it as sqlx's own: pass `&mut *transaction` to a query, and
+/// `&mut transaction` to a helper that takes an [`Acquire`]. A helper that takes a
+/// `&mut sqlx::Transaction` gets one from [`lend`](Self::lend).
+///
+/// A transaction that a helper begins inside this one is a savepoint: its commit makes nothing
+/// durable, and its rollback undoes only its own writes. As with sqlx's own, end or drop each one,
+/// and never leak it with `mem::forget` or send `COMMIT` as SQL.
 ///
 /// Once a transaction has begun, only a commit finishes the event. If the handler answers 2xx
 /// without one, the sender gets 503 instead and tries again.
@@ -56,6 +64,9 @@ pub enum TransactionError {
     Settled,
     /// Another attempt has the event, or the store is not in this database. Nothing was written.
     Superseded,
+    /// A helper put another transaction in the place of the one that it was [lent](Transaction::lend).
+    /// That other one was rolled back.
+    Replaced,
     /// The database failed.
     Database(sqlx::Error),
 }
@@ -96,6 +107,53 @@ impl<DB: SqlDatabase> Transaction<DB> {
                 unfenced,
             })
         }
+    }
+
+    /// Lends the transaction to `work` as sqlx's own type, for helpers that take that.
+    ///
+    /// `work` gets a savepoint, which is kept if it returns `Ok` and rolled back otherwise. That costs
+    /// two more statements. It never holds the transaction itself, so even if it takes the savepoint
+    /// with `mem::swap` and commits that, nothing is durable before [`commit`](Self::commit).
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # mod example {
+    /// use tower_webhook::{Transaction, TransactionError, Verified, sqlx};
+    ///
+    /// async fn credit(transaction: &mut sqlx::Transaction<'_, sqlx::Sqlite>) -> sqlx::Result<()> {
+    ///     sqlx::query("UPDATE accounts SET cents = cents + 4200").execute(&mut **transaction).await?;
+    ///     Ok(())
+    /// }
+    ///
+    /// async fn paid(event: Verified, pool: sqlx::SqlitePool) -> Result<(), TransactionError> {
+    ///     let mut transaction = Transaction::begin(&event, &pool).await?;
+    ///     transaction.lend(async |lent| credit(lent).await).await??;
+    ///     transaction.commit().await
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, or `work` leaves another transaction in the savepoint's place. The
+    /// inner result is that of `work`.
+    pub async fn lend<T, E>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut sqlx::Transaction<'_, DB>) -> Result<T, E>,
+    ) -> Result<Result<T, E>, TransactionError> {
+        // A savepoint borrows our connection, so its address tells it from any other transaction.
+        let address = |connection: &DB::Connection| ptr::from_ref(connection).addr();
+        let ours = address(&self.inner);
+        let mut savepoint = Acquire::begin(&mut self.inner).await?;
+        let result = work(&mut savepoint).await;
+        if address(&savepoint) != ours {
+            return Err(TransactionError::Replaced);
+        }
+        // After an error, dropping the savepoint rolls it back.
+        if result.is_ok() {
+            savepoint.commit().await?;
+        }
+        Ok(result)
     }
 
     /// Marks the event done and commits, or does neither.
@@ -152,6 +210,19 @@ impl<DB: SqlDatabase> DerefMut for Transaction<DB> {
     }
 }
 
+impl<'a, DB: SqlDatabase> Acquire<'a> for &'a mut Transaction<DB> {
+    type Database = DB;
+    type Connection = &'a mut DB::Connection;
+
+    fn acquire(self) -> BoxFuture<'a, sqlx::Result<Self::Connection>> {
+        Acquire::acquire(&mut self.inner)
+    }
+
+    fn begin(self) -> BoxFuture<'a, sqlx::Result<sqlx::Transaction<'a, DB>>> {
+        Acquire::begin(&mut self.inner)
+    }
+}
+
 impl<DB: SqlDatabase> fmt::Debug for Transaction<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Transaction").field("key", &self.state.event.key).finish_non_exhaustive()
@@ -171,6 +242,7 @@ impl fmt::Display for TransactionError {
             Self::Settled => f.write_str("the event is already settled, so a retry may not run; use one transaction, before the \
                  handler answers, or Dedup::transact for each element of a batch"),
             Self::Superseded => f.write_str("rolled back: another attempt has the event, or the layer's store is not in this database"),
+            Self::Replaced => f.write_str("a helper replaced the transaction that it was lent, so its writes would not be committed with the event"),
             Self::Database(error) => error.fmt(f),
         }
     }

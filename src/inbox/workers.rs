@@ -38,7 +38,7 @@ pub struct Workers {
 }
 
 /// An event that has no attempts left, as [`Workers::on_dead`] gets it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct DeadLetter {
     /// The delivery, with its key, id and body.
@@ -206,6 +206,16 @@ impl Runner for InboxRunner {
             Some(hook) => hook(DeadLetter { event, attempts, error }),
             None => Box::pin(async {}),
         }
+    }
+}
+
+// The error can hold a handler's private cause, which stays out of logs.
+impl fmt::Debug for DeadLetter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeadLetter")
+            .field("event", &self.event)
+            .field("attempts", &self.attempts)
+            .finish_non_exhaustive()
     }
 }
 

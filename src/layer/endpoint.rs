@@ -28,6 +28,7 @@ use crate::{
     attempt::{AttemptState, Ended, EventKey, Token},
     budget::Charge,
     dedup::{Dedup, Detach, InlineAttempt},
+    drop_warning::Unfinished,
     error::BoxError,
     key::Key,
     util::time::within,
@@ -150,6 +151,22 @@ impl Endpoint {
         Out: Body<Data = Bytes, Error: Into<BoxError>>,
     {
         async move {
+            let unfinished = Unfinished::new(&**self.dedup.drop_warning());
+            let answer = self.claim_and_run(&mut inner, &mut prepared).await;
+            unfinished.finish();
+            answer
+        }
+    }
+
+    fn claim_and_run<S: Inner<Out>, Out>(
+        &self,
+        inner: &mut S,
+        prepared: &mut Prepared,
+    ) -> impl Future<Output = Result<LayerResponse<Out>, S::Error>>
+    where
+        Out: Body<Data = Bytes, Error: Into<BoxError>>,
+    {
+        async move {
             let (key, info) = (prepared.key(), prepared.info);
             let Some(tracked) = prepared.tracked.take() else {
                 return Ok(self.fail(info, Outcome::new(OutcomeKind::ShuttingDown, key)));
@@ -157,7 +174,7 @@ impl Endpoint {
             // The inner service is readied only now, so that an unauthenticated client's upload holds
             // none of its permits, and before the claim, so that the wait does not use up the lease.
             let deadline = || Instant::now() + self.dedup.timing().handler_timeout;
-            let Some(ready) = within(deadline, handler::ready(&mut inner)).await else {
+            let Some(ready) = within(deadline, handler::ready(inner)).await else {
                 return Ok(self.fail(info, Outcome::new(OutcomeKind::HandlerTimedOut, key)));
             };
             ready.inspect_err(|_| {
@@ -176,7 +193,7 @@ impl Endpoint {
                     }
                 };
             let claimed = attempt.is_claimed();
-            let work = pin!(handler::call(&mut inner, &mut prepared.request));
+            let work = pin!(handler::call(inner, &mut prepared.request));
             let ended = attempt.run(work).await;
             let outcome = |kind| Outcome::new(kind, key).after(claimed);
             match ended {

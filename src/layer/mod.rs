@@ -30,7 +30,14 @@ pub use self::{
     service::{ResponseFuture, Webhook},
     signing::{Sign, SignLayer},
 };
-use crate::{error::ConfigError, key::Key, scheme::Scheme, secret::Secret, store::StoreError};
+use crate::{
+    error::ConfigError,
+    key::Key,
+    readiness::{Readiness, WorkerHealth},
+    scheme::Scheme,
+    secret::Secret,
+    store::StoreError,
+};
 
 /// Verifies, time-checks and deduplicates each request before the inner service sees it.
 ///
@@ -123,17 +130,56 @@ impl WebhookLayer {
         self.endpoint.dedup.forget(key).await
     }
 
+    /// Checks the store, the workers of this process, and whether a shutdown has begun.
+    ///
+    /// It claims and releases a key that no event has, so a store that cannot be written to fails
+    /// the check. That takes the store timeout at most, and concurrent checks share one such probe.
+    ///
+    /// ```
+    /// use axum::{Router, routing::get};
+    /// use tower_webhook::{WebhookLayer, scheme};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let webhooks = WebhookLayer::new(scheme::github(), "a secret")?;
+    /// assert!(webhooks.readiness().await.is_ready());
+    ///
+    /// let health: Router = Router::new().route("/ready", get(async move || webhooks.readiness().await));
+    /// # Ok(()) }
+    /// ```
+    pub async fn readiness(&self) -> Readiness {
+        let dedup = &self.endpoint.dedup;
+        let store = dedup.store_health().await;
+        Readiness { store, workers: self.worker_health(), shutting_down: dedup.is_shutting_down() }
+    }
+
+    fn worker_health(&self) -> WorkerHealth {
+        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        if let Some(intake) = &self.endpoint.intake {
+            return intake.queue.health.of_workers();
+        }
+        WorkerHealth::NotStarted
+    }
+
     /// Answers 503 to new events, waits for those that have verified, and records their outcomes.
     ///
     /// Call it after the server has stopped: a server does not wait for handlers whose senders
     /// hung up. With an inbox, it stops the workers, and new events are still stored. A new event
     /// from a sender that never retries still runs.
     ///
+    /// If the runtime stops before a shutdown has ended, as it does when `main` returns, running
+    /// events are cut short and may run again. The layer then logs one warning.
+    ///
     /// # Errors
     ///
     /// If some successes could not be recorded. Those events run again if they are delivered again.
     pub async fn shutdown(&self) -> Result<(), StoreError> {
-        let inline = self.endpoint.dedup.shutdown();
+        let drained = self.drain().await;
+        self.endpoint.dedup.drop_warning().cancel();
+        drained
+    }
+
+    async fn drain(&self) -> Result<(), StoreError> {
+        let inline = self.endpoint.dedup.drain();
         #[cfg(any(feature = "postgres", feature = "sqlite"))]
         if let Some(intake) = &self.endpoint.intake {
             let (inline, workers) =

@@ -20,6 +20,7 @@ mod dead_letter;
 mod driver;
 mod enqueue;
 mod execute;
+mod health;
 mod job;
 mod load;
 mod pool;
@@ -59,6 +60,7 @@ pub(crate) use self::{
 };
 use self::{
     enqueue::JobWriter,
+    health::Health,
     load::{BodyReader, Renewer},
 };
 use crate::{
@@ -89,6 +91,7 @@ pub(crate) struct Queue {
     tasks: TaskTracker,
     /// Why a pool ended without recording every attempt, if one did.
     failure: OnceLock<StoreError>,
+    pub(crate) health: Health,
 }
 
 impl Queue {
@@ -122,6 +125,7 @@ impl Queue {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             failure: OnceLock::new(),
+            health: Health::default(),
         })
     }
 

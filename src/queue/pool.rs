@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Body, Fetch, Finished, Job, Next, NotRecorded, Queue, RetryPolicy, Runner,
     execute::Executor,
+    health::Heartbeat,
     scan::{Found, Scan},
 };
 use crate::{
@@ -81,6 +82,7 @@ pub(crate) struct Pool {
     timers: BTreeSet<Instant>,
     scan: Scan,
     check_hooks_at: Instant,
+    heartbeat: Arc<Heartbeat>,
     has_ended: bool,
 }
 
@@ -138,9 +140,13 @@ impl Pool {
             timers: BTreeSet::new(),
             scan: Scan::new(),
             check_hooks_at: now,
+            heartbeat: Heartbeat::new(stop.clone(), queue.timing.lease()),
             has_ended: false,
             queue: queue.clone(),
         };
+        if until == Until::Stopped {
+            queue.health.watch(&pool.heartbeat);
+        }
         Ok((queue.tasks.spawn_on(pool.run(), &runtime), stop))
     }
 
@@ -229,8 +235,10 @@ impl Pool {
 
     /// A failure is logged, and so is a panic, which would otherwise leave the queue with no workers.
     async fn round(&mut self, fetching: Fetching) -> Result<Found, StoreError> {
+        self.heartbeat.begin_round();
         let caught = AssertUnwindSafe(self.try_round(fetching)).catch_unwind().await;
         let found = caught.unwrap_or_else(|_| Err(StoreError::new("the workers' round panicked")));
+        self.heartbeat.end_round(&found);
         found.inspect_err(|error| {
             let (endpoint, waiting) = (&*self.queue.name, self.finished.len());
             tracing::error!(target: "tower_webhook", endpoint, waiting, %error, "the workers could not record or fetch events, and will try again");
@@ -391,7 +399,11 @@ impl Drop for Pool {
     fn drop(&mut self) {
         if !self.has_ended {
             let cause = "the workers ended early: they panicked, or their runtime stopped";
-            tracing::error!(target: "tower_webhook", endpoint = &*self.queue.name, "{cause}");
+            if std::thread::panicking() {
+                tracing::error!(target: "tower_webhook", endpoint = &*self.queue.name, "{cause}");
+            } else if self.running.len() + self.fetched.len() + self.finished.len() > 0 {
+                self.queue.health.warn_of_dropped_work(&self.queue.name);
+            }
             let _ = self.queue.failure.set(StoreError::new(cause));
         }
     }

@@ -20,6 +20,7 @@ mod kit;
 mod manual;
 mod moves;
 mod presets;
+mod readiness;
 mod replies;
 mod secrets;
 mod senders;

@@ -12,9 +12,10 @@ use futures_util::FutureExt;
 use http::{Request, Response, StatusCode, Uri, Version};
 use http_body::Body;
 use tower_service::Service;
+use tracing::Instrument;
 
 use super::{
-    WorkerRequest,
+    WorkerRequest, span,
     worker_request::{Judged, how_to_declare_a_move},
 };
 use crate::{
@@ -35,6 +36,8 @@ impl WebhookLayer {
     /// The layer judges the handler's own reply. Middleware outside it cannot change that verdict,
     /// and if such middleware gives up on the request, the handler still finishes.
     ///
+    /// Each attempt runs in a [span](crate::manual::operations#spans) that names its event.
+    ///
     /// # Errors
     ///
     /// If the layer has no [inbox](crate::WebhookBuilder::inbox).
@@ -49,12 +52,14 @@ impl WebhookLayer {
         let intake = self.endpoint.intake.as_ref().ok_or_else(|| {
             ConfigError::setting("workers need an inbox; build the layer with .inbox(name, store)")
         })?;
+        intake.queue.health.share_drop_warning(self.endpoint.dedup.drop_warning());
         // The lock is there because tonic's services are not `Sync`.
         let service = Mutex::new(service);
         let (endpoint, moves) = (intake.queue.name().clone(), self.endpoint.keying.moves.clone());
-        let deliver = move |mut delivery| {
+        let deliver = move |mut delivery: StoredDelivery| {
             follow_moves(&mut delivery, &moves);
-            deliver(lock(&service).clone(), endpoint.clone(), delivery).boxed()
+            let span = span::of_attempt(&endpoint, &delivery.verified);
+            deliver(lock(&service).clone(), endpoint.clone(), delivery).instrument(span).boxed()
         };
         Ok(Workers::new(intake, Box::new(deliver)))
     }

@@ -4,6 +4,7 @@ mod builder;
 mod deliver;
 mod enqueue;
 mod reply;
+mod span;
 mod worker_request;
 
 pub(super) use self::{builder::InboxSettings, worker_request::WorkerRequest};

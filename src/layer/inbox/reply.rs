@@ -14,6 +14,7 @@ use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use crate::{
+    cause::Cause,
     layer::{Explanation, ResponseBody, grpc, response::LayerResponse},
     permanent::is_permanent,
     queue::{Failure, Retry, Verdict},
@@ -69,16 +70,20 @@ impl Reply {
     pub(super) fn failure(&self) -> Failure {
         let mut headers = self.head.headers.clone();
         headers.extend(self.trailers.clone().unwrap_or_default());
-        let with_status = Failure::new(self.head.status.to_string());
-        let failure = match (grpc::status_of(&headers), self.head.extensions.get()) {
-            (Some((code, message)), _) => {
-                Failure::new(format!("gRPC status {code}")).quoting(message)
-            }
-            (None, Some(Explanation(text))) => with_status.quoting(text),
-            (None, None) if grpc::is_grpc(&headers) => with_status,
-            (None, None) => with_status.quoting(String::from_utf8_lossy(&self.body).trim()),
+        let status = self.head.status.to_string();
+        let (status, said) = match (grpc::status_of(&headers), self.head.extensions.get()) {
+            (Some((code, message)), _) => (format!("gRPC status {code}"), message),
+            (None, Some(Explanation(text))) => (status, text.clone()),
+            (None, None) if grpc::is_grpc(&headers) => (status, String::new()),
+            (None, None) => (status, String::from_utf8_lossy(&self.body).trim().into()),
         };
-        failure.retry(asked_retry(&headers))
+        // The cause comes first, so that a long reply does not push it out of the record.
+        let quote = match self.head.extensions.get() {
+            Some(Cause(cause)) if said.is_empty() => cause.clone(),
+            Some(Cause(cause)) => format!("{cause}; the reply said: {said}"),
+            None => said,
+        };
+        Failure::new(status).quoting(quote).retry(asked_retry(&headers))
     }
 
     /// The reply as middleware outside the layer gets it.

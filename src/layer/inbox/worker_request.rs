@@ -15,6 +15,7 @@ use tokio::{
     sync::oneshot,
     time::{Instant, timeout, timeout_at},
 };
+use tracing::{Instrument, Span};
 
 use super::reply::Reply;
 use crate::{
@@ -48,6 +49,8 @@ struct Shared {
     route: Option<String>,
     /// Or else the prefix of the nested service that must get it, if it arrived at one.
     nest: Option<String>,
+    /// The attempt's span.
+    span: Span,
     /// Taken by the first of: the layer that runs it, and the worker that gives up waiting for that.
     handover: Mutex<Option<Handover>>,
 }
@@ -85,7 +88,7 @@ impl WorkerRequest {
         let (headers, version) = (request.headers().clone(), request.version());
         let handover =
             Mutex::new(Some(Handover { verified, headers, version, deadline, verdict: sender }));
-        let shared = Arc::new(Shared { endpoint, route, nest, handover });
+        let shared = Arc::new(Shared { endpoint, route, nest, span: Span::current(), handover });
         let judgement = Judgement { shared: Arc::downgrade(&shared), verdict };
         let mut request = request.map(RequestBody::from);
         request.extensions_mut().insert(Self(shared));
@@ -121,8 +124,10 @@ impl WorkerRequest {
         let Some(handover) = lock(&self.0.handover).take() else {
             return Ok(empty(StatusCode::SERVICE_UNAVAILABLE));
         };
+        // Middleware that moves the request to another task leaves the attempt's span behind.
+        let span = if Span::current().is_none() { self.0.span.clone() } else { Span::none() };
         // Detached, so that the handler finishes though middleware, such as a timeout, drops the request.
-        Detach::new(handover.run(inner, parts)).await
+        Detach::new(handover.run(inner, parts).instrument(span)).await
     }
 }
 

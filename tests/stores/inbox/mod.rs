@@ -21,6 +21,7 @@ macro_rules! on_both {
 
 mod dropped;
 mod edges;
+mod lending;
 mod middleware;
 mod moves;
 mod once;
@@ -29,6 +30,7 @@ mod outages;
 mod postgres_overload;
 mod postgres_plans;
 mod postgres_set_up;
+mod readiness;
 mod receiving;
 mod working;
 
