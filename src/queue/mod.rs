@@ -27,6 +27,7 @@ mod driver;
 mod enqueue;
 mod execute;
 mod filter;
+mod health;
 mod job;
 mod load;
 mod pause;
@@ -72,6 +73,7 @@ pub(crate) use self::{
 };
 use self::{
     enqueue::JobWriter,
+    health::Health,
     load::{BodyReader, Renewer},
 };
 pub use self::{
@@ -109,6 +111,7 @@ pub(crate) struct Queue {
     tasks: TaskTracker,
     /// Why a pool ended without recording every attempt, if one did.
     failure: OnceLock<StoreError>,
+    pub(crate) health: Health,
 }
 
 /// How a queue's jobs are held back. What it does not use costs it nothing.
@@ -154,6 +157,7 @@ impl Queue {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             failure: OnceLock::new(),
+            health: Health::default(),
         })
     }
 

@@ -18,6 +18,7 @@ use super::{
     Body, DeadHead, Fetch, Finished, Job, JobId, Next, NotRecorded, Queue, RetryPolicy, Runner,
     Summary,
     execute::Executor,
+    health::Heartbeat,
     scan::Found,
     schedule::{MAX_FETCH_JOBS, Schedule},
     wake::{Due, WakeReceiver},
@@ -89,6 +90,7 @@ pub(crate) struct Pool {
     check_heads_at: Instant,
     checked_heads: JobId,
     summary: Summary,
+    heartbeat: Arc<Heartbeat>,
     has_ended: bool,
 }
 
@@ -150,9 +152,13 @@ impl Pool {
             check_heads_at: now,
             checked_heads: JobId(0),
             summary: Summary::default(),
+            heartbeat: Heartbeat::new(stop.clone(), queue.timing.lease()),
             has_ended: false,
             queue: queue.clone(),
         };
+        if until == Until::Stopped {
+            queue.health.watch(&pool.heartbeat);
+        }
         Ok((queue.tasks.spawn_on(pool.run(), &runtime), stop))
     }
 
@@ -247,8 +253,10 @@ impl Pool {
 
     /// A failure is logged, and so is a panic, which would otherwise leave the queue with no workers.
     async fn round(&mut self, fetching: Fetching) -> Result<Found, StoreError> {
+        self.heartbeat.begin_round();
         let caught = AssertUnwindSafe(self.try_round(fetching)).catch_unwind().await;
         let found = caught.unwrap_or_else(|_| Err(StoreError::new("the workers' round panicked")));
+        self.heartbeat.end_round(&found);
         found.inspect_err(|error| {
             let (endpoint, waiting) = (&*self.queue.name, self.finished.len());
             tracing::error!(target: "tower_webhook", endpoint, waiting, %error, "the workers could not record or fetch events, and will try again");
@@ -440,7 +448,11 @@ impl Drop for Pool {
     fn drop(&mut self) {
         if !self.has_ended {
             let cause = "the workers ended early: they panicked, or their runtime stopped";
-            tracing::error!(target: "tower_webhook", endpoint = &*self.queue.name, "{cause}");
+            if std::thread::panicking() {
+                tracing::error!(target: "tower_webhook", endpoint = &*self.queue.name, "{cause}");
+            } else if self.running.len() + self.fetched.len() + self.finished.len() > 0 {
+                self.queue.health.warn_of_dropped_work(&self.queue.name);
+            }
             let _ = self.queue.failure.set(StoreError::new(cause));
         }
     }
