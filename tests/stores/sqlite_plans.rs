@@ -31,8 +31,8 @@ async fn add_rows(pool: &SqlitePool, first: u32, last: u32) {
     );
     let sql = format!(
         "WITH RECURSIVE numbers(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
-        INSERT INTO tower_webhook_inbox (seq, key, endpoint, event_type, received_at, retention, state, due_at)
-        SELECT n, 'shop::/hook:' || n, 'shop', x'', unixepoch() * 1000, 1, iif(n % 2, 'done', 'pending'), {later} FROM numbers;
+        INSERT INTO tower_webhook_inbox (seq, key, endpoint, event_type, type_action, received_at, retention, state, due_at)
+        SELECT n, 'shop::/hook:' || n, 'shop', x'', x'', unixepoch() * 1000, 1, iif(n % 2, 'done', 'pending'), {later} FROM numbers;
         INSERT INTO tower_webhook_requests SELECT seq, x'', zeroblob(20) {new};
         INSERT INTO tower_webhook_attempts (seq, number, started_at) SELECT seq, 1, received_at {new};
         INSERT INTO tower_webhook_events SELECT key, NULL, due_at {new};

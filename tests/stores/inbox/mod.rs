@@ -26,12 +26,14 @@ mod middleware;
 mod moves;
 mod once;
 mod operating;
+mod ordering;
 mod outages;
 mod postgres_overload;
 mod postgres_plans;
 mod postgres_set_up;
 mod readiness;
 mod receiving;
+mod tenants;
 mod working;
 
 use std::{

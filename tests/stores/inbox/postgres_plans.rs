@@ -17,8 +17,8 @@ use crate::{
 /// With keys this long, each table and each index is several times [`MAX_BLOCKS`] in size.
 const FILL: &str = "
     WITH job AS (
-        INSERT INTO tower_webhook_inbox (key, endpoint, event_type, received_at, retention, state, due_at)
-        SELECT 'shop::/hook:' || lpad(n::text, 40, '0'), 'shop', '', 4e12 + n, 0, (ARRAY['pending', 'done'])[n % 2 + 1], 4e12 + n
+        INSERT INTO tower_webhook_inbox (key, endpoint, event_type, type_action, received_at, retention, state, due_at)
+        SELECT 'shop::/hook:' || lpad(n::text, 40, '0'), 'shop', '', '', 4e12 + n, 0, (ARRAY['pending', 'done'])[n % 2 + 1], 4e12 + n
         FROM generate_series(1, 80000) AS n RETURNING key, seq
     ), request AS (INSERT INTO tower_webhook_requests SELECT seq, '', '' FROM job
     ), attempt AS (INSERT INTO tower_webhook_attempts SELECT seq, 1, 0 FROM job)
@@ -130,8 +130,8 @@ async fn while_an_old_snapshot_keeps_finished_events_in_the_indexes() {
     let mut snapshot =
         store.pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
     sqlx::raw_sql("SELECT").execute(&mut *snapshot).await.unwrap();
-    let finished = "INSERT INTO tower_webhook_inbox (key, endpoint, event_type, received_at, retention, due_at)
-        SELECT 'shop::/hook:old' || n, 'shop', '', n, 0, n FROM generate_series(1, 30000) AS n;
+    let finished = "INSERT INTO tower_webhook_inbox (key, endpoint, event_type, type_action, received_at, retention, due_at)
+        SELECT 'shop::/hook:old' || n, 'shop', '', '', n, 0, n FROM generate_series(1, 30000) AS n;
         UPDATE tower_webhook_inbox SET state = 'done', due_at = 4e12; SELECT pg_stat_statements_reset()";
     run(store.pool(), finished).await;
     for id in 0..200 {
