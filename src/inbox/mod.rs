@@ -8,10 +8,12 @@ mod bulk;
 mod entry;
 mod intake;
 mod labels;
+mod mask;
 mod operator;
 mod ordering;
 mod redact;
 mod stored_request;
+mod views;
 mod workers;
 
 pub use self::{

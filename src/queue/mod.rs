@@ -42,6 +42,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod views;
 mod wake;
 
 use std::{
@@ -69,6 +70,7 @@ pub(crate) use self::{
     query::{Candidate, JobDetails, JobSummary, Queues},
     retry::{Retry, RetryPolicy},
     runner::{DeadJob, Failure, Payload, Runner, Verdict},
+    views::Rfc3339,
     wake::Wake,
 };
 use self::{

@@ -154,13 +154,23 @@ fn a_wrong_call_creates_nothing() {
     let (store, folder) = Store::sqlite();
     let calls = [
         ("list", "no such file"),
-        ("list --state lost", "pending, running, done or dead"),
+        ("list --state lost", "pending, blocked, running, done or dead"),
         ("list --since yesterday", "an age such as"),
         ("list --name=", "blank"),
         ("show e1", "endpoint:tenant:scope:id"),
         ("show e\x1b[2J\u{9b}", r"e\u{1b}[2J\u{9b}"),
         ("show --e\u{9b}", r"--e\u{9b}"),
+        ("list --outcome lost", "succeeded, unhandled"),
+        ("list --since 2027-02-30T00:00:00+01:00", "an age such as"),
         ("replay", "KEY"),
+        ("replay --force --dry-run --name a", "KEY, or a filter"),
+        ("discard", "KEY, or a filter"),
+        ("discard --tenant=", "blank"),
+        ("discard a:::b --type paid", "cannot be used with"),
+        ("replay --dead --state done", "cannot be used with"),
+        ("pause --type=", "blank"),
+        ("skip", "KEY"),
+        ("forget a:::b", "no such file"),
         ("replay --dead --force", "cannot be used with"),
         ("replay --dead a:::b", "cannot be used with"),
     ];
@@ -172,10 +182,15 @@ fn a_wrong_call_creates_nothing() {
     command("inbox list").run().wrong_call("no store");
     command("inbox list --store memory").run().wrong_call("postgres://… or sqlite:PATH");
     let listen =
-        |flags| command(&format!("listen --scheme stripe --addr 127.0.0.1:0 {flags}")).run();
+        |flags: &str| command(&format!("listen --scheme stripe --addr 127.0.0.1:0 {flags}")).run();
     listen("--inbox").wrong_call("postgres://… or sqlite:PATH");
     listen("--keep a").wrong_call("--inbox");
     listen("--concurrency 1").wrong_call("--inbox");
+    listen("--order-by json:customer").wrong_call("--inbox");
+    listen("--inbox --continue-after-dead").wrong_call("--order-by");
+    for place in ["customer", "json:", "header:", "body:customer"] {
+        listen(&format!("--inbox --order-by {place}")).wrong_call("json:PATH or header:NAME");
+    }
     listen("--retry 1s").wrong_call("--inbox");
 }
 
@@ -249,8 +264,18 @@ fn a_dropped_header_is_named_and_a_kept_one_reaches_the_target() {
     store.inbox("show a:::e1").says("dropped: authorization\n").says("x-api-key: ***");
 }
 
-const EVERY_ACTION: [&str; 6] =
-    ["count", "list", "show a:::b", "replay --dead", "discard a:::b", "prune --older-than 1d"];
+const EVERY_ACTION: [&str; 10] = [
+    "count",
+    "list",
+    "show a:::b",
+    "replay --dead",
+    "discard a:::b",
+    "skip a:::b",
+    "pause",
+    "resume",
+    "pauses",
+    "prune --older-than 1d",
+];
 
 /// Runs `sql` on the store, and gives the first column of each row.
 async fn query<C: Connection>(store: &Store, sql: &'static str) -> Vec<String>

@@ -1,11 +1,15 @@
 //! The `tower-webhook` command, run as a real process against servers on loopback.
 
 mod destinations;
+mod filters;
+mod forget;
 mod headers;
 mod inbox;
 mod interop;
 mod listen;
+mod ordering;
 mod overload;
+mod pauses;
 mod secrets;
 mod send;
 #[path = "../servers/mod.rs"]

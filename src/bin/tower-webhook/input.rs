@@ -7,8 +7,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{Method, Uri};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+use tower_webhook::scheme::Field;
 
 /// The largest file that is read as a body, well above what any sender sends.
 const MAX_BODY: u64 = 128 << 20;
@@ -75,6 +77,21 @@ pub(crate) fn name(text: &str) -> Result<String> {
     Ok(text.trim().into())
 }
 
+/// An id, a type or a tenant, which is matched as it is. An empty one is refused, as for [`name`].
+pub(crate) fn exact(text: &str) -> Result<String> {
+    ensure!(!text.is_empty(), "it is blank");
+    Ok(text.into())
+}
+
+/// A place in a delivery.
+pub(crate) fn field(text: &str) -> Result<Field> {
+    Ok(match text.trim().split_once(':') {
+        Some(("json", path)) if !path.is_empty() => Field::json(name(path)?),
+        Some(("header", header)) if !header.is_empty() => Field::header(name(header)?),
+        _ => bail!("give json:PATH or header:NAME, such as json:data.object.customer"),
+    })
+}
+
 /// The path of a URL, without a query.
 pub(crate) fn url_path(text: &str) -> Result<Uri> {
     let is_path = text.starts_with('/') && !text.contains(['?', '#']);
@@ -84,10 +101,12 @@ pub(crate) fn url_path(text: &str) -> Result<Uri> {
         .context("give a path such as /hooks/billing, with no query")
 }
 
-/// A time in UTC, or an age.
+/// An RFC 3339 time, one with no offset that is then in UTC, or an age.
 pub(crate) fn moment(text: &str) -> Result<SystemTime> {
-    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text.trim()).ok()?);
-    let moment = humantime::parse_rfc3339_weak(text.trim()).ok().or_else(ago);
+    let text = text.trim();
+    let moment = (OffsetDateTime::parse(text, &Rfc3339).ok().map(SystemTime::from))
+        .or_else(|| humantime::parse_rfc3339_weak(text).ok())
+        .or_else(|| SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?));
     moment.context("give a time such as 2027-01-01T00:00:00Z, or an age such as 2h")
 }
 

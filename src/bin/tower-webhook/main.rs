@@ -8,8 +8,9 @@ mod url;
 
 mod client;
 mod diagnose;
+mod format;
 mod headers;
-mod mask;
+mod selection;
 mod sender;
 mod server;
 mod store;
@@ -17,6 +18,7 @@ mod store;
 mod entries;
 mod forward;
 mod log;
+mod report;
 
 mod commands;
 

@@ -23,6 +23,13 @@ enum Kind {
     Sqlite,
 }
 
+/// A store that other processes use too.
+pub(crate) enum SharedStore {
+    Redis(RedisStore),
+    Postgres(PostgresStore),
+    Sqlite(SqliteStore),
+}
+
 impl<'a> StoreUrl<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self> {
         let (url, _) = trim_quotes(text);
@@ -63,6 +70,18 @@ impl<'a> StoreUrl<'a> {
             Kind::Memory | Kind::Redis => bail!(NO_INBOX),
             Kind::Postgres => layer.inbox(name, PostgresStore::connect(self.url).await?),
             Kind::Sqlite => layer.inbox(name, SqliteStore::connect(self.url).await?),
+        })
+    }
+
+    /// Opens the store without creating or migrating anything.
+    pub(crate) async fn existing_store(&self) -> Result<SharedStore> {
+        Ok(match self.kind {
+            Kind::Memory => bail!("the memory store belongs to one process; give a shared store"),
+            Kind::Redis => SharedStore::Redis(RedisStore::connect(self.url).await?),
+            Kind::Postgres => {
+                SharedStore::Postgres(PostgresStore::connect_existing(self.url).await?)
+            }
+            Kind::Sqlite => SharedStore::Sqlite(SqliteStore::connect_existing(self.url).await?),
         })
     }
 

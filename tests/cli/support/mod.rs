@@ -91,6 +91,12 @@ impl Ran {
     }
 
     #[track_caller]
+    pub(crate) fn notes(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in {self:?}");
+        self
+    }
+
+    #[track_caller]
     pub(crate) fn wrong_call(self, cause: &str) {
         assert!(self.stderr.contains(cause) && self.stdout.is_empty(), "no {cause:?} in {self:?}");
         self.exits(2);

@@ -2,7 +2,7 @@ use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 use super::{Listener, Ran, Runs, command, listen};
-use crate::servers::wait_until;
+use crate::servers::{Postgres, wait_until};
 
 /// The URL of a store that holds an inbox.
 pub(crate) struct Store(pub(crate) String);
@@ -11,6 +11,12 @@ impl Store {
     pub(crate) fn sqlite() -> (Self, TempDir) {
         let folder = tempdir().unwrap();
         (Self(format!("sqlite:{}/inbox.db", folder.path().display())), folder)
+    }
+
+    /// Runs `test` on a new SQLite file, and on a new Postgres server.
+    pub(crate) fn on_both(test: impl Fn(&Self)) {
+        let ((sqlite, _folder), postgres) = (Self::sqlite(), Postgres::start(&[]));
+        [sqlite, Self(postgres.url())].iter().for_each(test);
     }
 
     /// Starts `listen --inbox` for the endpoint `name`.
@@ -25,6 +31,12 @@ impl Store {
     pub(crate) fn list(&self, filters: &str) -> Vec<Value> {
         let lines = self.inbox(&format!("list --json {filters}")).exits(0).stdout;
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The ids of the listed events, the oldest first, with spaces between them.
+    pub(crate) fn ids(&self, filters: &str) -> String {
+        let entries = self.list(filters);
+        Vec::from_iter(entries.iter().rev().map(|entry| entry["id"].as_str().unwrap())).join(" ")
     }
 
     /// The key of the event that was received last.

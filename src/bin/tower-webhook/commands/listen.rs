@@ -10,7 +10,9 @@ use axum::{
 use http::{StatusCode, Uri, request::Parts};
 use tokio::net::TcpListener;
 use tower_webhook::{
-    Diagnoser, Verified, WebhookBuilder, WebhookLayer, inbox::Workers, scheme::Scheme,
+    Diagnoser, Verified, WebhookBuilder, WebhookLayer,
+    inbox::Workers,
+    scheme::{Field, Scheme},
 };
 
 use crate::{
@@ -85,6 +87,14 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "inbox", value_name = "N", default_value_t = 16)]
     concurrency: usize,
 
+    /// Handle the events that have one value here one at a time, in the order in which they were accepted
+    #[arg(long, requires = "inbox", value_name = "json:PATH|header:NAME", value_parser = input::field)]
+    order_by: Option<Field>,
+
+    /// Go on with the later events when one of them is dead [default: wait for a replay, skip or discard]
+    #[arg(long, requires = "order_by")]
+    continue_after_dead: bool,
+
     /// Store this header or query parameter although it is named like a credential. Repeatable
     #[arg(long = "keep", requires = "inbox", value_name = "NAME", value_parser = input::name)]
     kept: Vec<String>,
@@ -136,10 +146,13 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         .with_context(|| format!("cannot listen on {}", arguments.addr))?;
     if arguments.inbox {
         // The workers stop at the signal, and not after the server, which a slow client can hold up.
-        let workers = webhooks
+        let mut workers = webhooks
             .workers(guarded)?
             .concurrency(arguments.concurrency)
             .with_graceful_shutdown(stop.clone().cancelled_owned());
+        if arguments.continue_after_dead {
+            workers = workers.continue_after_dead();
+        }
         arguments.retry.into_iter().fold(workers, Workers::retries).start()?;
     }
     output::note(format!("listening on http://{}", listener.local_addr()?));
@@ -201,6 +214,8 @@ async fn with_store(builder: WebhookBuilder, arguments: &Arguments) -> Result<We
     let name = arguments.name.as_deref().unwrap_or(scheme);
     if arguments.inbox {
         let builder = store.as_inbox(name, builder).await?;
+        let builder =
+            arguments.order_by.clone().into_iter().fold(builder, WebhookBuilder::order_by);
         Ok(arguments.kept.iter().fold(builder, WebhookBuilder::keep_in_inbox))
     } else {
         store.as_store(name, builder).await

@@ -18,7 +18,7 @@ pub(crate) enum Command {
     Send(send::Arguments),
     /// Receive deliveries, and print them or pass them on to another service
     Listen(listen::Arguments),
-    /// Look at the events in an inbox, and replay or delete them
+    /// Find the events in an inbox, and replay, pause or delete them
     Inbox(inbox::Arguments),
 }
 

@@ -4,7 +4,8 @@
 //! known to be harmless is shown.
 
 use http::{HeaderName, HeaderValue, Uri};
-use tower_webhook::inbox::Details;
+
+use super::Entry;
 
 const MASK: &str = "***";
 
@@ -31,27 +32,25 @@ const HARMLESS_HEADERS: [&str; 19] = [
     "x-request-id",
 ];
 
-/// Masks the request's path parameters, query values and unknown headers' values.
+/// The header's value if it is harmless or `entry` shows it anyway, and otherwise the mask.
 ///
 /// The signature is masked too, because with the body it is a delivery that can be sent again.
-pub(crate) fn request(details: &mut Details) -> http::Result<()> {
-    let Details { entry, request, route, .. } = details;
-    *request.uri_mut() = uri(request.uri(), route.as_deref().unwrap_or_default())?;
-    let shown_anyway = [entry.id.as_deref(), entry.event_type.as_deref()];
-    for (name, value) in request.headers_mut() {
-        if !is_harmless(name) && !shown_anyway.iter().flatten().any(|text| value == text) {
-            *value = HeaderValue::from_static(MASK);
-        }
+pub(super) fn header<'a>(name: &HeaderName, value: &'a HeaderValue, entry: &Entry) -> &'a [u8] {
+    let shown_anyway = [&entry.id, &entry.event_type, &entry.action, &entry.ordering_key];
+    if is_harmless(name) || shown_anyway.into_iter().flatten().any(|text| value == text) {
+        value.as_bytes()
+    } else {
+        MASK.as_bytes()
     }
-    Ok(())
 }
 
 fn is_harmless(name: &HeaderName) -> bool {
     HARMLESS_HEADERS.contains(&name.as_str()) || name.as_str().ends_with("-timestamp")
 }
 
-/// Keeps the segments that `route` spells out. Where no route matched, any may be a parameter.
-fn uri(uri: &Uri, route: &str) -> http::Result<Uri> {
+/// The path and the query, without their parameters' values. It keeps the segments that `route` spells
+/// out, so where no route matched, it keeps none.
+pub(super) fn target(uri: &Uri, route: &str) -> String {
     let mut fixed = route.split('/');
     let segments = uri.path().split('/').map(|segment| {
         if fixed.next() == Some(segment) || segment.is_empty() { segment } else { MASK }
@@ -61,7 +60,7 @@ fn uri(uri: &Uri, route: &str) -> http::Result<Uri> {
         target += "?";
         target += &Vec::from_iter(query.split('&').map(parameter)).join("&");
     }
-    Ok(target.parse()?)
+    target
 }
 
 fn parameter(parameter: &str) -> String {
