@@ -133,6 +133,10 @@ impl Intake {
             Enqueued::New => return Ok(()),
             Enqueued::Known(path) => Record::Done(path),
             Enqueued::Claimed(path) => Record::Pending(path),
+            Enqueued::LaneLocked => {
+                let cause = "another transaction keeps the event's ordering key locked";
+                return Err(NotRun::Store(StoreError::new(cause)));
+            }
         };
         NotRun::check(in_the_way.refuse(event.path), &event.key)
     }

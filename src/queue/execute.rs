@@ -46,11 +46,11 @@ impl Executor {
         let Job { lease, key_state, earlier_attempts, head, body, .. } = job;
         let loaded = match key_state {
             KeyState::Theirs => return Finished::deferred(lease),
-            KeyState::Done => return Finished { lease, run: None, next: Next::Done },
+            KeyState::Done => return Finished::new(lease, None, Next::Done),
             KeyState::DoneAtOtherPath => Err(NotStarted::Failed(other_path())),
             // Its last attempt was interrupted or left a commit in doubt, or the schedule has been shortened.
             KeyState::Ours if self.policy.is_exhausted(earlier_attempts) => {
-                return Finished { lease, run: None, next: self.dead() };
+                return Finished::new(lease, None, self.dead());
             }
             KeyState::Ours => self.queue.load(&lease, body, &mut leased_at).await,
         };
@@ -98,7 +98,7 @@ impl Executor {
             };
             delay.map_or(self.dead(), |delay| Next::RetryIn(delay.max(lease_left)))
         });
-        Finished { lease, run: Some(Run { outcome, took: started.elapsed(), failure }), next }
+        Finished::new(lease, Some(Run { outcome, took: started.elapsed(), failure }), next)
     }
 
     fn dead(&self) -> Next {

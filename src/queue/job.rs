@@ -64,6 +64,8 @@ pub(crate) enum Enqueued {
     Known(Option<PathDigest>),
     /// Its key is claimed by an attempt outside the queue, which may yet fail.
     Claimed(Option<PathDigest>),
+    /// It was not stored, because another transaction kept its lane locked.
+    LaneLocked,
 }
 
 /// Which due jobs to fetch.
@@ -150,6 +152,8 @@ pub(crate) struct Finished {
     /// `None` if the attempt is withdrawn and does not count: it was deferred, or there was nothing to run.
     pub(crate) run: Option<Run>,
     pub(crate) next: Next,
+    /// Whether an earlier try to record it met a lock.
+    pub(crate) was_locked: bool,
 }
 
 /// What the attempt's record says.
@@ -217,9 +221,13 @@ impl Group {
 }
 
 impl Finished {
+    pub(super) fn new(lease: LeasedJob, run: Option<Run>, next: Next) -> Self {
+        Self { lease, run, next, was_locked: false }
+    }
+
     /// Gives a job back for a moment, and withdraws its attempt.
     pub(super) fn deferred(lease: LeasedJob) -> Self {
-        Self { lease, run: None, next: Next::RetryIn(jittered(DEFERRAL)) }
+        Self::new(lease, None, Next::RetryIn(jittered(DEFERRAL)))
     }
 
     /// Logs and counts the attempt, unless it was withdrawn.

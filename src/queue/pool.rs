@@ -296,7 +296,9 @@ impl Pool {
         let found = self.schedule.note(&fetch.shares, leased_at, &round, free);
         for (position, finished) in std::mem::take(&mut self.finished).into_iter().enumerate() {
             match round.not_recorded.iter().find(|(theirs, _)| *theirs == position) {
-                Some((_, NotRecorded::Locked)) => self.finished.push(finished),
+                Some((_, NotRecorded::Locked)) => {
+                    self.finished.push(Finished { was_locked: true, ..finished })
+                }
                 Some((_, NotRecorded::Superseded)) => finished.report(&self.queue.name),
                 None => self.follow_up(finished),
             }

@@ -1,8 +1,9 @@
-//! Spans, private causes and the warning of dropped work. The tests share the global subscriber, so
-//! each has an endpoint name of its own.
+//! Spans, private causes, and the lines about dropped work and outages. The tests share the global
+//! subscriber, so each has an endpoint name of its own.
 
 mod causes;
 mod dropped;
+mod outage;
 mod spans;
 
 use std::{
@@ -38,12 +39,16 @@ fn logged(texts: &[&str]) -> Vec<String> {
     log.lines().filter(matches).map(String::from).collect()
 }
 
-fn builder() -> WebhookBuilder {
+fn subscribe() {
     static SUBSCRIBE: Once = Once::new();
     SUBSCRIBE.call_once(|| {
         let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
         subscriber.without_time().with_writer(|| Log).init();
     });
+}
+
+fn builder() -> WebhookBuilder {
+    subscribe();
     WebhookLayer::builder(scheme::standard())
 }
 

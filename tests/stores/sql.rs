@@ -21,14 +21,17 @@ pub(crate) trait Sql: SqlDatabase {
     const PAST: &str;
     const IN_A_YEAR: &str;
     const HEAD_AS_TEXT: &str;
+    /// The type of a column of bytes.
+    const BYTES: &str;
 }
 
 macro_rules! impl_sql {
-    ($database:ty, $past:literal, $later:literal, $head:literal) => {
+    ($database:ty, $past:literal, $later:literal, $head:literal, $bytes:literal) => {
         impl Sql for $database {
             const PAST: &str = $past;
             const IN_A_YEAR: &str = $later;
             const HEAD_AS_TEXT: &str = $head;
+            const BYTES: &str = $bytes;
 
             async fn run(
                 connection: &mut Self::Connection,
@@ -41,8 +44,14 @@ macro_rules! impl_sql {
         }
     };
 }
-impl_sql!(sqlx::Postgres, "'2001-01-01'", "now() + interval '1 year'", "encode(head, 'escape')");
-impl_sql!(sqlx::Sqlite, "1", "unixepoch('now', '+1 year') * 1000", "CAST(head AS TEXT)");
+impl_sql!(
+    sqlx::Postgres,
+    "'2001-01-01'",
+    "now() + interval '1 year'",
+    "encode(head, 'escape')",
+    "bytea"
+);
+impl_sql!(sqlx::Sqlite, "1", "unixepoch('now', '+1 year') * 1000", "CAST(head AS TEXT)", "BLOB");
 
 /// Runs `sql`, and gives the number that it selects, if any.
 pub(crate) async fn run<DB: Sql>(pool: &Pool<DB>, sql: &str) -> i64 {

@@ -42,13 +42,18 @@ async fn add_rows(pool: &SqlitePool, first: u32, last: u32) {
     run(pool, &sql).await;
 }
 
-struct Meter {
+pub(crate) struct Meter {
     threads: &'static str,
     bytes_read: u64,
 }
 
 impl Meter {
-    fn check(&mut self, step: &str) {
+    /// Counts what the threads with this name read.
+    pub(crate) fn of(threads: &'static str) -> Self {
+        Self { threads, bytes_read: 0 }
+    }
+
+    pub(crate) fn check(&mut self, step: &str) {
         let tasks = fs::read_dir("/proc/self/task").unwrap().flatten().map(|task| task.path());
         let ours = tasks.filter(|task| {
             fs::read_to_string(task.join("comm")).is_ok_and(|name| name.trim() == self.threads)
@@ -77,7 +82,7 @@ async fn nothing_is_scanned(threads: &'static str, analysed_at: Option<u32>) {
     add_rows(&pool, analysed_at.unwrap_or(0) + 1, ROWS).await;
     run(&pool, "UPDATE tower_webhook_inbox SET due_at = 1 WHERE seq = 1; UPDATE tower_webhook_events SET expires_at = 1 WHERE key LIKE '%:1'").await;
 
-    let mut meter = Meter { threads, bytes_read: 0 };
+    let mut meter = Meter::of(threads);
     let measured = SqlitePool::connect_lazy_with(options.thread_name(move |_| threads.into()));
     let store = SqliteStore::from_pool(&measured).await.unwrap();
     let is_swept = async || run(&pool, "SELECT min(seq) FROM tower_webhook_inbox").await == 2;

@@ -85,7 +85,9 @@ async fn a_retry_and_a_replay_need_not_wait_for_the_poll() {
     rig.add(ids("acme", 1)).await;
     rig.start(settings(4, &[5]), Until::Stopped);
     sleep(30 * SECOND).await;
-    rig.row("acme/0000", |row| (row.state, row.attempts) = (State::Pending, Vec::new()));
+    rig.row("acme/0000", |row| {
+        (row.state, row.due_at, row.attempts) = (State::Pending, Millis(1), Vec::new())
+    });
     rig.queue.waker().anywhere();
     sleep(SECOND).await;
     assert_eq!(rig.starts(), [0, 5, 30]);

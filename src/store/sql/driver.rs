@@ -83,7 +83,8 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
             Answer::Found(Some(Record::Done(path))) => Enqueued::Known(path),
             Answer::Found(Some(Record::Pending(path))) => Enqueued::Claimed(path),
             // The claim that stood in the way has been released since, so nothing proves a duplicate.
-            Answer::Found(None) | Answer::Locked => Enqueued::Claimed(None),
+            Answer::Found(None) => Enqueued::Claimed(None),
+            Answer::Locked => Enqueued::LaneLocked,
         };
         Box::pin(async move {
             Ok(self.0.enqueue(queue, jobs).await?.into_iter().map(enqueued).collect())

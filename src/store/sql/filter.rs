@@ -92,7 +92,11 @@ impl Search<'_> {
         let conditions = [
             Some(format!("received_at >= @since AND (received_at, seq) < (@end_time, @end_id) AND {IN_QUEUES}")),
             filter.tenant.as_ref().map(|_| format!("{tenant} || '' = @tenant")),
-            (filter.event_type.as_ref().filter(|name| !name.is_empty())).map(|_| "@type IN (event_type, type_action)".into()),
+            filter.event_type.as_deref().map(|name| match name {
+                // An empty `type_action` only says that there is no action.
+                "" => "length(event_type) = 0".into(),
+                _ => "@type IN (event_type, type_action)".into(),
+            }),
             filter.outcome.map(|_| format!("{LAST_OUTCOME} = @outcome")),
             filter.halted.then(|| "lane_position + 0 > 0".into()),
             filter.only.map(|only| match only {
@@ -107,7 +111,7 @@ impl Search<'_> {
         Vec::from_iter(conditions.into_iter().flatten()).join(" AND ")
     }
 
-    /// The table `with_id`: the keys that a job with the filter's id can have.
+    /// The table `with_id`: the keys of the jobs that have the filter's id.
     ///
     /// Nearly every key ends in its sender's id, so the index of keys serves, and storing a job writes
     /// no other. The query jumps from one `endpoint:tenant:scope:` to the next, and appends the id to each.
@@ -120,13 +124,14 @@ impl Search<'_> {
         format!(
             "WITH RECURSIVE prefixes (prefix) AS (
                  SELECT {} UNION ALL SELECT {} FROM prefixes WHERE prefix IS NOT NULL
-             ), with_id (key) AS MATERIALIZED (
+             ), possible (key) AS (
                  SELECT prefix || @id FROM prefixes UNION ALL SELECT prefix || 'chosen=' || @id FROM prefixes
                  UNION ALL SELECT key FROM tower_webhook_inbox {} WHERE sender_id = @id
-             )",
+             ), with_id (key) AS MATERIALIZED (SELECT key FROM tower_webhook_inbox WHERE key {})",
             prefix_after("@keys_start"),
             prefix_after(&format!("prefix || '{AFTER_KEYS}'")),
-            (self.sql.by_index)("by_id")
+            (self.sql.by_index)("by_id"),
+            (self.sql.in_query)("SELECT key FROM possible")
         )
     }
 

@@ -19,6 +19,7 @@ macro_rules! on_both {
     )*};
 }
 
+mod backlog_plans;
 mod dropped;
 mod edges;
 mod lending;
@@ -27,12 +28,14 @@ mod moves;
 mod once;
 mod operating;
 mod ordering;
+mod ordering_races;
 mod outages;
 mod postgres_overload;
 mod postgres_plans;
 mod postgres_set_up;
 mod readiness;
 mod receiving;
+mod released;
 mod tenants;
 mod working;
 

@@ -1,5 +1,6 @@
 //! Events with one ordering key run one at a time, in the order in which they were accepted.
 
+use axum::middleware::{Next, from_fn};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tower_webhook::{
@@ -22,6 +23,7 @@ on_both!(
     discarding_a_key_by_filter_runs_none_of_it,
     a_duplicate_in_front_of_a_batch_leaves_no_key_asleep,
     a_replay_wakes_a_key_whose_head_was_deleted_by_hand,
+    one_key_spans_the_routes_of_a_nested_router_behind_middleware,
 );
 
 pub(super) fn ordered<DB: Sql>(store: &SqlStore<DB>) -> WebhookBuilder {
@@ -250,6 +252,40 @@ async fn a_replay_wakes_a_key_whose_head_was_deleted_by_hand<DB: Sql>(store: Sql
     shop.inbox().replay(&key("a3")).await.unwrap();
     shop.work().await;
     assert_eq!(shop.ran("a"), ["a2", "a3"]);
+}
+
+async fn one_key_spans_the_routes_of_a_nested_router_behind_middleware<DB: Sql>(
+    store: SqlStore<DB>,
+) {
+    let layer = inbox_on(&store).order_by(Field::query("customer")).build().unwrap();
+    let runs = Arc::<Mutex<Vec<String>>>::default();
+    let noted = runs.clone();
+    let handler = post(async move |event: Verified| {
+        noted.lock().unwrap().push(event.id().unwrap().into());
+        match (event.id(), event.attempt()) {
+            (Some("a2"), Some(1)) => http::StatusCode::BAD_GATEWAY,
+            _ => http::StatusCode::OK,
+        }
+    });
+    let hooks = Router::new().route("/orders", handler.clone()).route("/refunds", handler);
+    let hide_failures = async |request: Request<Body>, next: Next| {
+        let mut reply = next.run(request).await;
+        *reply.status_mut() = http::StatusCode::OK;
+        reply
+    };
+    let api = Router::new().nest("/hooks", hooks.route_layer(layer.clone()));
+    let app = Router::new().nest("/v1", api).layer(from_fn(hide_failures));
+    for (id, route) in [("a1", "refunds"), ("a2", "orders"), ("a3", "refunds"), ("a4", "orders")] {
+        let request = Request::post(format!("/v1/hooks/{route}?customer=a"));
+        let request = request.header("webhook-id", id).body("{}".into()).unwrap();
+        assert_eq!(send(&app, signed(scheme::standard(), request)).await, QUEUED);
+    }
+    let work = || layer.workers(app.clone()).unwrap().retries([HOUR]).run_until_idle();
+    work().await.unwrap();
+    assert_eq!(*runs.lock().unwrap(), ["a1", "a2"]);
+    let_time_pass(&store).await;
+    work().await.unwrap();
+    assert_eq!(*runs.lock().unwrap(), ["a1", "a2", "a2", "a3", "a4"]);
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ const FILL: &str = "
     INSERT INTO tower_webhook_events SELECT key, NULL, now() + interval '1 day' + seq * interval '1 second' FROM job";
 
 /// What a call that concerns one or two events may read, on average.
-const MAX_BLOCKS: i64 = 120;
+pub(super) const MAX_BLOCKS: i64 = 120;
 
 struct Site {
     server: Postgres,
@@ -103,13 +103,17 @@ impl Site {
 }
 
 async fn assert_cheap(pool: &PgPool) {
+    let costs = costs(pool).await;
+    assert!(costs.iter().any(|(_, query)| query.contains("tower_webhook_fetch")));
+    assert!(costs[0].0 <= MAX_BLOCKS, "{costs:#?}");
+}
+
+/// Each query with the blocks that it has read on average, the most costly first.
+pub(super) async fn costs(pool: &PgPool) -> Vec<(i64, String)> {
     // The statements of this test, and those by which a store reads the catalog at its start, do not count.
     let costs = "SELECT (shared_blks_hit + shared_blks_read) / calls, query FROM pg_stat_statements
         WHERE query LIKE '%tower_webhook_%' AND query !~ 'pg_stat|unnest|pg_class|^UPDATE tower_webhook_requests' ORDER BY 1 DESC";
-    let costs: Vec<(i64, String)> = sqlx::query_as(costs).fetch_all(pool).await.unwrap();
-    assert!(costs.iter().any(|(_, query)| query.contains("tower_webhook_fetch")));
-    let costly = Vec::from_iter(costs.iter().filter(|(blocks, _)| *blocks > MAX_BLOCKS));
-    assert!(costly.is_empty(), "{costly:#?}");
+    sqlx::query_as(costs).fetch_all(pool).await.unwrap()
 }
 
 #[tokio::test]

@@ -23,11 +23,11 @@ on_both!(
     no_event_stays_parked_when_pauses_race_deliveries,
 );
 
-fn with_action() -> Scheme {
+pub(super) fn with_action() -> Scheme {
     scheme::standard().action(Field::json("action"))
 }
 
-fn with_tenants<DB: Sql>(store: &SqlStore<DB>) -> WebhookBuilder {
+pub(super) fn with_tenants<DB: Sql>(store: &SqlStore<DB>) -> WebhookBuilder {
     let lookup = async |name: String| Ok::<_, std::io::Error>(Some(Tenant::new(name, [SECRET])));
     WebhookLayer::builder(with_action())
         .tenants(Tenants::by_header("x-tenant", lookup))
@@ -35,7 +35,7 @@ fn with_tenants<DB: Sql>(store: &SqlStore<DB>) -> WebhookBuilder {
 }
 
 /// Its handler goes by the event's type.
-fn by_type(builder: WebhookBuilder) -> Shop {
+pub(super) fn by_type(builder: WebhookBuilder) -> Shop {
     Shop::new(builder, async |event| match (event.event_type().as_deref(), event.attempt()) {
         (Some("hang"), _) => std::future::pending().await,
         (Some("unknown"), _) => Unhandled.into_response(),
@@ -47,7 +47,7 @@ fn by_type(builder: WebhookBuilder) -> Shop {
 
 impl Shop {
     /// Sends an event of a `kind` such as `issue` or `issue/opened`.
-    async fn deliver_to(&self, tenant: &str, id: &str, kind: &str) {
+    pub(super) async fn deliver_to(&self, tenant: &str, id: &str, kind: &str) {
         let (kind, action) = kind.split_once('/').unwrap_or((kind, ""));
         let mut request =
             event(id, format!(r#"{{"type":"{kind}","action":"{action}","customer":"c"}}"#));
@@ -65,7 +65,7 @@ impl Shop {
     }
 
     /// The sorted ids of the events that `filter` lists. Its count must agree.
-    async fn found(&self, filter: Filter) -> String {
+    pub(super) async fn found(&self, filter: Filter) -> String {
         let (mut ids, mut page_of) = (Vec::new(), filter.clone().limit(2));
         loop {
             let page = self.inbox().list(&page_of).await.unwrap();
@@ -141,7 +141,7 @@ async fn one_ordering_key_is_separate_for_each_tenant<DB: Sql>(store: SqlStore<D
 
 async fn filters_find_by_id_tenant_type_action_and_outcome<DB: Sql>(store: SqlStore<DB>) {
     let shop = by_type(with_tenants(&store));
-    let (odd, long) = ("o'dd:%_ @id", "x".repeat(300));
+    let (odd, long) = ("o'dd:%_ @id", "x".repeat(200));
     for (tenant, id, kind) in [
         ("acme", "a", "issue/opened"),
         ("acme", "ab", "issue/closed"),
@@ -175,6 +175,7 @@ async fn filters_find_by_id_tenant_type_action_and_outcome<DB: Sql>(store: SqlSt
         (all().event_type("issue.opened"), "a c"),
         (all().event_type("issue").tenant("bolt"), "new"),
         (all().event_type("opened"), ""),
+        (all().event_type(""), ""),
         (all().outcome(AttemptOutcome::Unhandled), "a"),
         (all().outcome(AttemptOutcome::Failed), &format!("{odd} {long}")),
         (all().outcome(AttemptOutcome::Failed).state(State::Pending), &long),

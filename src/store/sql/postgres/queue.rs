@@ -22,10 +22,10 @@ const ENQUEUE: &str = "SELECT * FROM tower_webhook_enqueue_3(
 const FINISH_AND_FETCH: &str = "SELECT * FROM ROWS FROM (
     tower_webhook_finish_3(
         queue => $1, keys => $2, ids => $3, tokens => $4, numbers => $5, states => $6, due_in => $7,
-        outcomes => $8, durations => $9, errors => $10, hook_due_in => $11, left_lanes => $12,
-        completed_keys => $13, completed_paths => $14, completed_millis => $15, released_keys => $16, released_tokens => $17),
+        outcomes => $8, durations => $9, errors => $10, hook_due_in => $11, left_lanes => $12, awaited_lanes => $13,
+        completed_keys => $14, completed_paths => $15, completed_millis => $16, released_keys => $17, released_tokens => $18),
     tower_webhook_fetch_3(
-        queue => $1, tenants => $18, due_from => $19, max_jobs => $20, new_token => $21, lease => $22, max_body => $23))";
+        queue => $1, tenants => $19, due_from => $20, max_jobs => $21, new_token => $22, lease => $23, max_body => $24))";
 
 /// One value of each item, as an array to bind.
 fn each<'a, I, T>(items: &[&'a I], value: impl Fn(&'a I) -> T) -> Vec<T> {
@@ -107,6 +107,7 @@ fn bind_finished(query: Query<Postgres>, finished: &[Finished]) -> Query<Postgre
         .bind(each(all, |end| end.error().map(String::into_bytes)))
         .bind(each(all, |end| end.hook_due_in().map(|time| millis(time) as i64)))
         .bind(each(all, |end| end.left_lane().map(|lane| lane.0)))
+        .bind(each(all, |end| end.left_lane().filter(|_| !end.was_locked).map(|lane| lane.0)))
         .bind(each(completed, |end| end.lease.key.as_str()))
         .bind(each(completed, |end| path_column(end.lease.path)))
         .bind(each(completed, |end| millis(end.lease.retention) as i64))

@@ -1,18 +1,20 @@
 
 -- Stores each job whose key has no live record and is not in the inbox. The keys are distinct.
+-- It answers 'locked' for a new job whose lane another transaction holds.
 CREATE OR REPLACE FUNCTION tower_webhook_enqueue_3(
     queue text, keys text[], paths bigint[], lanes bigint[], event_types bytea[], type_actions bytea[], sender_ids text[],
     retentions bigint[], heads bytea[], bodies bytea[])
 RETURNS TABLE (call bigint, answer text, path bigint) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
-    has_lanes boolean := cardinality(array_remove(lanes, NULL)) > 0;
-    may_park  boolean := false;
-    moment    bigint;
-    stored    integer[] := '{}';
+    has_lanes    boolean := cardinality(array_remove(lanes, NULL)) > 0;
+    locked_lanes bigint[] := '{}';
+    may_park     boolean := false;
+    moment       bigint;
+    stored       integer[] := '{}';
 BEGIN
     IF has_lanes THEN
-        PERFORM tower_webhook_lock_lanes_3(lanes);
+        locked_lanes := tower_webhook_try_lanes_3(lanes, awaited => lanes);
     END IF;
     -- While a pause is being lifted, parking is left to the fetch.
     IF EXISTS (SELECT FROM tower_webhook_pauses WHERE endpoint = queue) THEN
@@ -34,6 +36,7 @@ BEGIN
                 WHERE wanted.lane IS NOT NULL AND lane = wanted.lane AND lane_position IS NOT NULL AND state <> 'done'
                 ORDER BY lane_position DESC LIMIT 1) AS tail ON true
             WHERE (SELECT true FROM tower_webhook_events WHERE key = wanted.key AND expires_at > clock_timestamp()) IS NULL
+                AND (lane IS NULL OR lane <> ALL (locked_lanes))
             ON CONFLICT DO NOTHING RETURNING seq, array_position(keys, key) AS i
         ), request AS (
             INSERT INTO tower_webhook_requests (seq, head, body) SELECT seq, heads[i], bodies[i] FROM job
@@ -44,7 +47,7 @@ BEGIN
         END IF;
         -- The job that was to be a lane's head may be among those that were not stored.
         IF has_lanes THEN
-            PERFORM tower_webhook_advance_lanes_3(lanes);
+            PERFORM tower_webhook_advance_lanes_3(ARRAY(SELECT lane FROM unnest(lanes) AS lane WHERE lane <> ALL (locked_lanes)));
         END IF;
 
         -- A done job whose key has been forgotten gives way to its redelivery.
@@ -53,16 +56,18 @@ BEGIN
             AND (SELECT true FROM tower_webhook_events WHERE key = old.key AND expires_at > clock_timestamp()) IS NULL;
         EXIT WHEN NOT FOUND;
     END LOOP;
-    RETURN QUERY SELECT * FROM tower_webhook_peek_3(keys, are_own_keys => true) WHERE call <> ALL (stored);
+    RETURN QUERY SELECT call, CASE WHEN answer = 'absent' AND lanes[call] = ANY (locked_lanes) THEN 'locked' ELSE answer END, path
+    FROM tower_webhook_peek_3(keys, are_own_keys => true) WHERE call <> ALL (stored);
 END
 $$;
 
 -- Records finished attempts. It answers 'locked' for one that must be sent again, and 'superseded' for
 -- one whose job another attempt has taken. An attempt with no outcome never ran, and is withdrawn.
 -- `left_lanes` has the lane of each job that leaves one, whose successor there becomes the head.
+-- `awaited_lanes` lacks those that were locked the last time, or every round would wait for them.
 CREATE OR REPLACE FUNCTION tower_webhook_finish_3(
     queue text, keys text[], ids bigint[], tokens text[], numbers bigint[], states text[], due_in bigint[],
-    outcomes text[], durations bigint[], errors bytea[], hook_due_in bigint[], left_lanes bigint[],
+    outcomes text[], durations bigint[], errors bytea[], hook_due_in bigint[], left_lanes bigint[], awaited_lanes bigint[],
     completed_keys text[], completed_paths bigint[], completed_millis bigint[], released_keys text[], released_tokens text[])
 RETURNS TABLE (call bigint, refusal text) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
@@ -81,7 +86,7 @@ BEGIN
         RETURN;
     END IF;
     IF cardinality(array_remove(left_lanes, NULL)) > 0 THEN
-        locked_lanes := tower_webhook_try_lanes_3(left_lanes);
+        locked_lanes := tower_webhook_try_lanes_3(left_lanes, awaited_lanes);
         -- The search starts at the head, since an open snapshot keeps earlier jobs in the index.
         SELECT array_agg(call) FILTER (WHERE free.place IS NOT NULL), array_agg(free.place) FILTER (WHERE free.place IS NOT NULL),
             coalesce(array_agg(key) FILTER (WHERE lane = ANY (locked_lanes) OR successor.place IS NOT NULL AND free.place IS NULL), '{}')

@@ -11,12 +11,18 @@ BEGIN
 END
 $$;
 
--- As above, but after a short wait it takes the locks that are free, and gives the lanes that are not.
-CREATE OR REPLACE FUNCTION tower_webhook_try_lanes_3(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- Waits a short time for the locks of `awaited`. Then it takes those of `lanes` that are free, and gives
+-- the lanes that are not, so that a replica that hangs with a lock holds up no other lane.
+CREATE OR REPLACE FUNCTION tower_webhook_try_lanes_3(lanes bigint[], awaited bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM tower_webhook_lock_lanes_3(lanes);
-    RETURN '{}';
-EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    BEGIN
+        PERFORM tower_webhook_lock_lanes_3(awaited);
+        IF awaited = lanes THEN
+            RETURN '{}';
+        END IF;
+    EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+        NULL;
+    END;
     RETURN ARRAY(SELECT lane FROM unnest(lanes) AS lane
         WHERE NOT pg_try_advisory_xact_lock(hashtext('tower_webhook_lanes'), (lane & 4095)::integer));
 END
