@@ -1,10 +1,13 @@
 //! Three replicas as real processes, killed and frozen under a sender that retries and duplicates.
 //! Some events fan out to two destinations, middleware interferes, and an operator replays events.
+//! In the ordered mode, the events have 1,000 ordering keys.
 //!
-//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite|inbox]`
+//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite|inbox|ordered]`
 //! is the long form. This program is also each replica.
 
+mod mode;
 mod operator;
+mod ordering;
 mod replica;
 #[path = "../servers/mod.rs"]
 mod servers;
@@ -19,7 +22,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream,
+};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::{
     runtime::Runtime,
@@ -31,6 +38,8 @@ use tower_webhook::{
 };
 
 use crate::{
+    mode::Mode,
+    ordering::{Accepted, Findings},
     replica::{DESTINATIONS, LEASE, effect},
     servers::*,
 };
@@ -45,7 +54,7 @@ enum Backend {
 struct Tally {
     acknowledged: AtomicUsize,
     requests: AtomicUsize,
-    /// Rounds of one kill, one freeze past the lease and one restart of the store.
+    /// Rounds of one kill, one freeze past the lease (or a second kill) and one restart of the store.
     rounds: AtomicUsize,
     replayed: AtomicUsize,
     finished: AtomicBool,
@@ -59,9 +68,17 @@ fn main() {
     }
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let events = var("FAULT_EVENTS").map_or(1000, |events| events.parse().unwrap());
-    for name in ["redis", "postgres", "sqlite", "postgres-inbox", "sqlite-inbox"]
-        .into_iter()
-        .filter(|name| name.contains(&filter))
+    for name in [
+        "redis",
+        "postgres",
+        "sqlite",
+        "postgres-inbox",
+        "sqlite-inbox",
+        "postgres-ordered",
+        "sqlite-ordered",
+    ]
+    .into_iter()
+    .filter(|name| name.contains(&filter))
     {
         check(&runtime, name, events);
     }
@@ -70,8 +87,14 @@ fn main() {
 fn check(runtime: &Runtime, name: &str, least_events: usize) {
     let folder = tempfile::tempdir().unwrap();
     let effects_file = folder.path().join("effects");
-    let has_inbox = name.ends_with("-inbox");
-    let mut backend = match name.trim_end_matches("-inbox") {
+    let trace_file = folder.path().join("trace");
+    let mode = Mode::of(name);
+    let has_inbox = mode.has_inbox();
+    let least_events = match mode {
+        Mode::Ordered => least_events.max(ordering::LEAST_EVENTS),
+        Mode::Inline | Mode::Inbox => least_events,
+    };
+    let mut backend = match name.split('-').next().unwrap() {
         "redis" => Backend::Redis(Redis::start("")),
         "postgres" => Backend::Postgres(Postgres::start(&[])),
         _ => Backend::Sqlite,
@@ -90,7 +113,8 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
         command
             .env("REPLICA_PORT", port.to_string())
             .env("STORE", &url)
-            .env("INBOX", has_inbox.to_string())
+            .env("CHECK", name)
+            .env("TRACE", &trace_file)
             .env("EFFECTS", &effects_file);
         Process::start(command)
     });
@@ -98,16 +122,17 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
         ports.iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
     });
 
-    let (tally, start) = (Tally::default(), Instant::now());
+    let (tally, accepted, start) = (Tally::default(), Accepted::new(), Instant::now());
     let events = thread::scope(|threads| {
         threads.spawn(|| {
-            make_trouble(&mut replicas, &mut backend, (least_events / 40).max(300), &tally)
+            make_trouble(&mut replicas, &mut backend, mode, (least_events / 40).max(300), &tally)
         });
         if has_inbox {
             threads.spawn(|| runtime.block_on(operator::replay_until_finished(&url, &tally)));
         }
-        let events =
-            threads.spawn(|| runtime.block_on(send(ports, least_events, has_inbox, &tally))).join();
+        let events = threads
+            .spawn(|| runtime.block_on(send(ports, least_events, mode, &accepted, &tally)))
+            .join();
         tally.finished.store(true, Relaxed);
         events.unwrap()
     });
@@ -127,7 +152,7 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
     let mut counts = HashMap::new();
     effects.into_iter().for_each(|id| *counts.entry(id).or_insert(0) += 1);
     let expected = (0..events).flat_map(|event| {
-        destinations(event).iter().map(move |path| effect(&format!("msg_{event}"), path))
+        destinations(event, mode).iter().map(move |path| effect(&format!("msg_{event}"), path))
     });
     let lost = expected.filter(|effect| !counts.contains_key(effect)).count();
     let replayed = tally.replayed.into_inner();
@@ -137,6 +162,17 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
         "{name}: {events} events, {requests} requests, {rounds} rounds of faults, {replayed} replayed, {lost} lost, {repeated} repeated, {:.0?}",
         start.elapsed()
     );
+    if mode == Mode::Ordered {
+        let asleep =
+            "SELECT min(key) FROM tower_webhook_inbox WHERE state = 'blocked' GROUP BY lane";
+        let asleep = runtime.block_on(select(&url, asleep)).len();
+        let Findings { overlaps, inverted, killed_heads } =
+            accepted.judge(&std::fs::read_to_string(trace_file).unwrap());
+        println!(
+            "{name}: {killed_heads} heads killed mid-run, {overlaps} overlaps, {inverted} keys inverted, {asleep} keys asleep"
+        );
+        assert_eq!((overlaps, inverted, asleep), (0, 0, 0), "the order within a key was not kept");
+    }
     assert_eq!(lost, 0, "acknowledged events have no effect");
     assert_eq!(replayed > 0, has_inbox, "the operator replayed nothing");
     // Redis has no transaction to offer, and forgets everything at each restart here.
@@ -146,9 +182,9 @@ fn check(runtime: &Runtime, name: &str, least_events: usize) {
     );
 }
 
-/// One event in five fans out.
-fn destinations(event: usize) -> &'static [&'static str] {
-    &DESTINATIONS[..if event.is_multiple_of(5) { 2 } else { 1 }]
+/// One event in five fans out, unless they are ordered.
+fn destinations(event: usize, mode: Mode) -> &'static [&'static str] {
+    &DESTINATIONS[..if event.is_multiple_of(5) && mode != Mode::Ordered { 2 } else { 1 }]
 }
 
 async fn select(url: &str, sql: &'static str) -> Vec<String> {
@@ -167,6 +203,7 @@ async fn select(url: &str, sql: &'static str) -> Vec<String> {
 fn make_trouble(
     replicas: &mut [Process; 3],
     backend: &mut Backend,
+    mode: Mode,
     events_between: usize,
     tally: &Tally,
 ) {
@@ -182,10 +219,14 @@ fn make_trouble(
     while amid_traffic() {
         replicas[fastrand::usize(..3)].restart();
         amid_traffic();
-        let frozen = &replicas[fastrand::usize(..3)];
-        frozen.signal("STOP");
-        thread::sleep(LEASE + Duration::from_secs(1));
-        frozen.signal("CONT");
+        let victim = &mut replicas[fastrand::usize(..3)];
+        if mode == Mode::Ordered {
+            victim.restart();
+        } else {
+            victim.signal("STOP");
+            thread::sleep(LEASE + Duration::from_secs(1));
+            victim.signal("CONT");
+        }
         amid_traffic();
         match backend {
             Backend::Redis(server) => server.restart(),
@@ -203,7 +244,13 @@ fn make_trouble(
 }
 
 /// Sends events until there have been enough and a whole round of faults, and tells how many.
-async fn send(ports: [u16; 3], least_events: usize, has_inbox: bool, tally: &Tally) -> usize {
+async fn send(
+    ports: [u16; 3],
+    least_events: usize,
+    mode: Mode,
+    accepted: &Accepted,
+    tally: &Tally,
+) -> usize {
     let client = Client::builder(TokioExecutor::new()).build_http();
     let signer = Signer::new(scheme::standard(), [replica::SECRET]).unwrap();
     let until_acknowledged = async |event: usize, path: &str| {
@@ -212,7 +259,7 @@ async fn send(ports: [u16; 3], least_events: usize, has_inbox: bool, tally: &Tal
             let url = format!("http://127.0.0.1:{}{path}", fastrand::choice(ports).unwrap());
             let mut request = http::Request::post(url)
                 .header("webhook-id", format!("msg_{event}"))
-                .body("{}".to_owned())
+                .body(format!(r#"{{"key":{}}}"#, ordering::key_of(event)))
                 .unwrap();
             signer.sign(&mut request).unwrap();
             tally.requests.fetch_add(1, Relaxed);
@@ -230,11 +277,14 @@ async fn send(ports: [u16; 3], least_events: usize, has_inbox: bool, tally: &Tal
     };
     let events = (0..).take_while(|event| *event < least_events || tally.rounds.load(Relaxed) == 0);
     let deliveries = stream::iter(events).map(async |event| {
-        let copies = (0..=event % 2).flat_map(|_| destinations(event));
+        let turn =
+            OptionFuture::from((mode == Mode::Ordered).then(|| accepted.take_turn(event))).await;
+        let copies = (0..=event % 2).flat_map(|_| destinations(event, mode));
         join_all(copies.map(|path| until_acknowledged(event, path))).await;
+        drop(turn);
         tally.acknowledged.fetch_add(1, Relaxed);
         // Or the inbox would take far more during a freeze than its workers finish in the test's time.
-        if has_inbox {
+        if mode.has_inbox() {
             sleep(Duration::from_millis(if cfg!(debug_assertions) { 200 } else { 60 })).await;
         }
     });

@@ -15,10 +15,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tower_webhook::{
-    Transaction, TransactionError, Verified, WebhookBuilder, WebhookLayer, scheme,
+    Transaction, TransactionError, Verified, WebhookBuilder, WebhookLayer,
+    scheme::{self, Field},
     sqlx::{self, AssertSqlSafe, Executor},
     store::{PostgresStore, RedisStore, SqlDatabase, SqlStore, SqliteStore},
 };
+
+use crate::{mode::Mode, ordering::Trace};
 
 pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGVzZSB0ZXN0cw==";
 pub(crate) const DESTINATIONS: [&str; 2] = ["/billing", "/mail"];
@@ -86,8 +89,9 @@ fn in_transactions<DB: SqlDatabase>(store: SqlStore<DB>) -> (MethodRouter, Webho
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
-    let pool = store.pool().clone();
+    let (pool, mode) = (store.pool().clone(), Mode::of(&var("CHECK").unwrap()));
     let handler = async move |event: Verified, uri: Uri| -> Result<StatusCode, TransactionError> {
+        let _trace = (mode == Mode::Ordered).then(|| Trace::begin(&event));
         sleep(Duration::from_millis(fastrand::u64(..5))).await;
         let mut transaction = Transaction::begin(&event, &pool).await?;
         let effect = effect(event.id().unwrap(), uri.path());
@@ -102,9 +106,10 @@ where
             _ => transaction.commit().await.map(|()| StatusCode::OK),
         }
     };
-    let layer = match var("INBOX").unwrap().parse().unwrap() {
-        true => builder().inbox("ledger", store),
-        false => builder().store("ledger", store),
+    let layer = match mode {
+        Mode::Inline => builder().store("ledger", store),
+        Mode::Inbox => builder().inbox("ledger", store),
+        Mode::Ordered => builder().inbox("ledger", store).order_by(Field::json("key")),
     };
     (post(handler), layer.build().unwrap())
 }
