@@ -36,7 +36,7 @@ impl WebhookLayer {
     /// The layer judges the handler's own reply. Middleware outside it cannot change that verdict,
     /// and if such middleware gives up on the request, the handler still finishes.
     ///
-    /// Each attempt runs in a [span](crate::manual::operations#spans) that names its event.
+    /// Each attempt runs in a [span](crate::manual::on_call#spans) that names its event.
     ///
     /// # Errors
     ///
