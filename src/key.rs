@@ -10,7 +10,7 @@ use crate::{error::ConfigError, util::text::trim_quotes};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
 
 /// A longer field is written as its digest, which bounds the key.
-const MAX_FIELD: usize = 128;
+pub(crate) const MAX_FIELD: usize = 128;
 
 /// The name under which a store remembers an event: `endpoint:tenant:scope:id`.
 ///

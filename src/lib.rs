@@ -26,7 +26,8 @@
 //! | remember events elsewhere | [`store`] |
 //! | acknowledge at once and process later | the [inbox](manual::inbox) |
 //! | verify or deduplicate without tower | [`Verifier`], [`Dedup`] |
-//! | send webhooks | [`Signer`], [`SignLayer`] |
+//! | send webhooks, with retries and history | the [outbox](manual::outbox) |
+//! | sign a request yourself | [`Signer`], [`SignLayer`] |
 //! | test a handler | the [`testing`](manual::testing) feature |
 //! | find why a signature fails | [troubleshooting](manual::troubleshooting) |
 //! | learn how it works, and its limits | [`manual`] |
@@ -35,6 +36,7 @@
 //!
 //! - `redis`, `postgres`, `sqlite`: shared [stores](store), the last two with `Transaction` and
 //!   the inbox.
+//! - `outbox`: [sending](manual::outbox), on `postgres` or `sqlite`.
 //! - `ed25519`: Discord, and Standard Webhooks `v1a` signatures.
 //! - `ecdsa`: SendGrid.
 //! - `sha1`: Twilio and Vercel.
@@ -75,7 +77,12 @@ mod diagnosis;
 mod sign;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg_attr(not(feature = "outbox"), allow(dead_code, reason = "the outbox uses the rest"))]
 mod queue;
+
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+#[cfg_attr(not(feature = "cli"), allow(unreachable_pub))]
+mod client;
 
 pub mod store;
 
@@ -83,6 +90,9 @@ mod dedup;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub mod inbox;
+
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+pub mod outbox;
 
 mod tenants;
 
@@ -93,11 +103,14 @@ mod extract;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-/// Text and lock helpers that the `tower-webhook` command shares with the library. Not public API.
+/// The HTTP client, and the text and lock helpers, that the `tower-webhook` command shares with the library. Not public API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod __cli {
-    pub use crate::util::{sync, text};
+    pub use crate::{
+        client::{Client, Guard, Reply, Roots},
+        util::{sync, text},
+    };
 }
 
 #[cfg(doc)]

@@ -20,6 +20,11 @@ pub(crate) enum Metric {
     DeadLetters,
     InboxEvents,
     InboxAgeSeconds,
+    OutboxAttempts,
+    OutboxAttemptSeconds,
+    OutboxDeadLetters,
+    OutboxDeliveries,
+    OutboxAgeSeconds,
 }
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -50,6 +55,13 @@ impl Metric {
             Self::DeadLetters => count("webhook_inbox_dead_letters_total", labels),
             Self::InboxEvents => set("webhook_inbox_events", labels),
             Self::InboxAgeSeconds => set("webhook_inbox_oldest_waiting_seconds", labels),
+            Self::OutboxAttempts => count("webhook_outbox_attempts_total", labels),
+            Self::OutboxAttemptSeconds => {
+                observe("webhook_outbox_attempt_duration_seconds", labels)
+            }
+            Self::OutboxDeadLetters => count("webhook_outbox_dead_letters_total", labels),
+            Self::OutboxDeliveries => set("webhook_outbox_deliveries", labels),
+            Self::OutboxAgeSeconds => set("webhook_outbox_oldest_waiting_seconds", labels),
         }
     }
 }

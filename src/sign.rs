@@ -35,7 +35,7 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Signer {
-    compiled: Arc<CompiledScheme>,
+    pub(crate) compiled: Arc<CompiledScheme>,
     keyring: Arc<Keyring<SigningKey>>,
     clock: SharedClock,
 }

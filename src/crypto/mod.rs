@@ -1,6 +1,8 @@
 //! From secrets to keys, and from keys to signatures. The cryptography itself is in other crates.
 
 mod api_key;
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+pub(crate) mod cipher;
 mod config_line;
 #[cfg(feature = "ecdsa")]
 mod ecdsa;
@@ -12,6 +14,12 @@ mod parse;
 mod signature;
 mod token;
 
+#[cfg(all(
+    feature = "ed25519",
+    feature = "outbox",
+    any(feature = "postgres", feature = "sqlite")
+))]
+pub(crate) use ed25519::public_half;
 pub(crate) use keyring::{Entry, Keyring, Origin};
 pub(crate) use keys::{SigningKey, VerifyingKey};
 #[cfg(feature = "diagnosis")]

@@ -9,7 +9,7 @@ use super::{Attempt, AttemptOutcome, Cursor, State, stored_request::StoredHead};
 use crate::{
     error::StoreError,
     key::Key,
-    queue::{JobDetails, JobSummary, PARKED},
+    queue::{JobDetails, JobSummary},
 };
 
 /// One event, without its request. The id and the type are the sender's text.
@@ -78,8 +78,7 @@ pub struct Page {
 impl Entry {
     pub(super) fn of(summary: &JobSummary) -> Self {
         let JobSummary { job, event_type, type_action, .. } = summary;
-        let (head, is_pending) = (StoredHead::read(&summary.head), job.state == State::Pending);
-        let paused = is_pending && job.due_at >= PARKED;
+        let head = StoredHead::read(&summary.head);
         Self {
             key: job.key.clone(),
             endpoint: summary.queue.clone(),
@@ -89,12 +88,12 @@ impl Entry {
             tenant: head.tenant().map(String::from),
             ordering_key: head.ordering_key().map(String::from),
             state: job.state,
-            paused,
+            paused: job.is_parked(),
             halted: summary.halts_lane,
             outcome: summary.outcome,
             attempts: summary.attempts,
             received_at: job.cursor.time.into(),
-            next_attempt_at: (is_pending && !paused).then(|| job.due_at.into()),
+            next_attempt_at: job.next_attempt_at(),
         }
     }
 }

@@ -9,14 +9,13 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use tokio::time::{Instant, sleep};
 
-use super::{Filter, Inbox, OrderBy, Redaction, State, labels, stored_request};
+use super::{Inbox, OrderBy, Redaction, labels, stored_request};
 use crate::{
     attempt::EventKey,
     budget::Budget,
     dedup::{Dedup, NotRun},
     error::{ConfigError, StoreError},
-    metrics::{Metric, is_recorded},
-    queue::{Discipline, Enqueued, Lane, NewJob, Queue},
+    queue::{Discipline, Enqueued, GAUGE_INTERVAL, Kind, Lane, NewJob, Queue, Queues},
     scheme::{CompiledScheme, ReplyMatters},
     store::{Record, sql::Database},
     util::{batcher::Patience, sync::lock, time::Backoff},
@@ -25,7 +24,6 @@ use crate::{
 
 /// How often to look for events that replicas of an earlier release have stored.
 const LABEL_INTERVAL: Duration = Duration::from_secs(60);
-const GAUGE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Intake {
     pub(crate) queue: Arc<Queue>,
@@ -58,6 +56,11 @@ impl Intake {
                 "{scheme} acts on every reply, so no event could go to an inbox; use a store in its place"
             )));
         }
+        if Kind::of_queue(name) == Kind::Outbox {
+            return Err(ConfigError::setting(format!(
+                "{name} is the outbox's name; give the inbox another"
+            )));
+        }
         if let Some(fault) = &database.unusable_inbox {
             return Err(ConfigError::setting(format!("this store cannot hold an inbox: {fault}")));
         }
@@ -77,12 +80,13 @@ impl Intake {
             Discipline {
                 has_lanes: settings.order_by.is_some(),
                 takes_turns: settings.has_tenants.then(|| database.is_indexed.clone()),
+                places_with: None,
             },
             budget,
             &*database.maintenance,
             &database.runtime,
         );
-        let inbox = Inbox::of_queue(database, &queue);
+        let inbox = Inbox(database.operator(Queues::One(queue.name().clone()), queue.waker()));
         let intake = Arc::new(Self {
             queue,
             inbox,
@@ -106,7 +110,9 @@ impl Intake {
         Arc::new(NewJob {
             key: event.key.clone(),
             path: event.path,
-            lane: ordering_key.as_ref().map(|text| Lane::new(self.queue.name(), &event.key, text)),
+            lane: ordering_key
+                .as_ref()
+                .map(|text| Lane::new(self.queue.name(), event.key.tenant_field(), text)),
             labels: labels::of(&event.key, verified),
             head: stored_request::write(parts, verified, ordering_key.as_deref(), redaction),
             body: verified.body().clone(),
@@ -146,7 +152,7 @@ impl Intake {
 async fn register(intake: Weak<Intake>) {
     let mut backoff = Backoff::new();
     while let Some((driver, name)) =
-        intake.upgrade().map(|intake| (intake.inbox.writer.clone(), intake.queue.name().clone()))
+        intake.upgrade().map(|intake| (intake.inbox.0.writer.clone(), intake.queue.name().clone()))
     {
         match driver.register(&name).await.map_err(StoreError::from) {
             Ok(()) => return,
@@ -162,7 +168,7 @@ async fn register(intake: Weak<Intake>) {
 async fn label_older_events(intake: Weak<Intake>) {
     let mut after = None;
     while let Some((driver, name, compiled)) = intake.upgrade().map(|intake| {
-        (intake.inbox.writer.clone(), intake.queue.name().clone(), intake.compiled.clone())
+        (intake.inbox.0.writer.clone(), intake.queue.name().clone(), intake.compiled.clone())
     }) {
         after = labels::add_missing(&*driver, name, &compiled, after).await.unwrap_or_else(|error| {
             tracing::debug!(target: "tower_webhook", %error, "older events are not labelled yet");
@@ -178,22 +184,8 @@ async fn label_older_events(intake: Weak<Intake>) {
 /// Sets the gauges of the inbox's depth until the layer is dropped. This is no job of the workers,
 /// because the depth matters most when there are none.
 async fn report_gauges(intake: Weak<Intake>) {
-    while let Some((inbox, name)) =
-        intake.upgrade().map(|intake| (intake.inbox.clone(), intake.queue.name().clone()))
-    {
-        // Done events are left out: they are the most costly to count, and need no attention.
-        let states = [State::Pending, State::Blocked, State::Running, State::Dead];
-        if is_recorded()
-            && let Ok(mut counts) = inbox.count_states(&Filter::new(), &states).await
-        {
-            let endpoint = ("endpoint", &*name);
-            for state in states {
-                let count = *counts.of(state) as f64;
-                Metric::InboxEvents.record(&[endpoint, ("state", state.as_str())], count);
-            }
-            let oldest = counts.oldest_waiting.unwrap_or_default();
-            Metric::InboxAgeSeconds.record(&[endpoint], oldest.as_secs_f64());
-        }
+    while let Some(inbox) = intake.upgrade().map(|intake| intake.inbox.clone()) {
+        inbox.0.set_gauges().await;
         drop(inbox);
         sleep(GAUGE_INTERVAL).await;
     }

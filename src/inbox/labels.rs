@@ -52,7 +52,7 @@ pub(super) async fn add_missing(
     for batch in batches(&jobs) {
         let mut bodies = HashMap::new();
         if needs_bodies {
-            let ids = Vec::from_iter(batch.iter().map(|job| job.cursor.id));
+            let ids = Vec::from_iter(batch.iter().map(|job| (job.cursor.id, job.key.clone())));
             bodies.extend(driver.bodies(&ids).await?);
         }
         let label = |JobSummary {

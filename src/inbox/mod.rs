@@ -4,7 +4,6 @@
 //! answer, [`Workers`] run the handlers, and [`Inbox`] finds, replays, discards and pauses the stored
 //! events. The [manual](crate::manual::inbox) says when to choose it.
 
-mod bulk;
 mod entry;
 mod intake;
 mod labels;
@@ -17,7 +16,6 @@ mod views;
 mod workers;
 
 pub use self::{
-    bulk::Bulk,
     entry::{Details, Entry, Page},
     operator::Inbox,
     workers::{DeadLetter, Workers},
@@ -31,6 +29,7 @@ pub(crate) use self::{
 pub use crate::{
     permanent::Permanent,
     queue::{
-        Attempt, AttemptOutcome, Change, Counts, Cursor, Filter, Pause, Paused, State, Summary,
+        Attempt, AttemptOutcome, Bulk, Change, Counts, Cursor, Filter, Pause, Paused, State,
+        Summary,
     },
 };

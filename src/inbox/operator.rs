@@ -1,12 +1,12 @@
 //! The operator's side of the inbox.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, slice, time::Duration};
 
 use super::{Bulk, Change, Counts, Details, Entry, Filter, Page, Pause, Paused, State};
 use crate::{
     key::Key,
-    queue::{self, Action, AdminDriver, Millis, Only, Queue, Queues, Wake},
-    store::{SqlDatabase, SqlStore, StoreError, sql::Database},
+    queue::{Action, Operator, Queues, Wake},
+    store::{SqlDatabase, SqlStore, StoreError},
 };
 
 /// Finds, replays, discards and pauses the stored events. It needs neither a layer nor a secret.
@@ -24,26 +24,12 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Inbox {
-    pub(super) writer: Arc<dyn AdminDriver>,
-    reader: Arc<dyn AdminDriver>,
-    pub(super) queues: Queues,
-    /// Tells this process's workers that a replayed event is due.
-    wake: Wake,
-}
+pub struct Inbox(pub(super) Operator);
 
 impl Inbox {
     /// The events of every endpoint on this store.
     pub fn new<DB: SqlDatabase>(store: &SqlStore<DB>) -> Self {
-        Self::on(&store.database, Queues::All, Wake::new())
-    }
-
-    pub(super) fn of_queue(database: &Database, queue: &Queue) -> Self {
-        Self::on(database, Queues::One(queue.name().clone()), queue.waker())
-    }
-
-    fn on(database: &Database, queues: Queues, wake: Wake) -> Self {
-        Self { writer: database.maintenance.clone(), reader: database.reader.clone(), queues, wake }
+        Self(store.database.operator(Queues::Inboxes, Wake::new()))
     }
 
     /// Only those of these events that the endpoint with this name received.
@@ -51,13 +37,13 @@ impl Inbox {
     /// It only narrows, so one endpoint's handle gives no access to another's events.
     #[must_use]
     pub fn endpoint(self, name: &str) -> Self {
-        Self { queues: self.queues.narrowed(name.trim()), ..self }
+        Self(Operator { queues: self.0.queues.narrowed(name.trim()), ..self.0 })
     }
 
     /// The names of the endpoints that have had an inbox here, in order, even with no events.
     pub async fn endpoints(&self) -> Result<Vec<String>, StoreError> {
-        let mut names = self.reader.queues().await?;
-        names.retain(|name| !matches!(self.queues.narrowed(name), Queues::Nothing));
+        let mut names = self.0.reader.queues().await?;
+        names.retain(|name| !matches!(self.0.queues.narrowed(name), Queues::Nothing));
         Ok(names)
     }
 
@@ -68,27 +54,18 @@ impl Inbox {
 
     /// As [`counts`](Self::counts), for the events that `filter` picks. Its limit does not apply.
     pub async fn count(&self, filter: &Filter) -> Result<Counts, StoreError> {
-        self.count_states(filter, &State::ALL).await
-    }
-
-    pub(super) async fn count_states(
-        &self,
-        filter: &Filter,
-        states: &[State],
-    ) -> Result<Counts, StoreError> {
-        Ok(self.reader.counts(&self.queues, filter, states).await?)
+        self.0.count_states(filter, &State::ALL).await
     }
 
     /// One page of the events that `filter` picks.
     pub async fn list(&self, filter: &Filter) -> Result<Page, StoreError> {
-        let (jobs, size) = (self.reader.list(&self.queues, filter).await?, filter.page_size());
-        let next = (jobs.len() > size).then(|| jobs[size - 1].job.cursor);
-        Ok(Page { entries: jobs.iter().take(size).map(Entry::of).collect(), next })
+        let (jobs, next) = self.0.list(slice::from_ref(filter)).await?;
+        Ok(Page { entries: jobs.iter().map(Entry::of).collect(), next })
     }
 
     /// One event with its request and its attempts.
     pub async fn get(&self, key: &Key) -> Result<Option<Details>, StoreError> {
-        self.reader.get(&self.queues, key).await?.map(Details::of).transpose()
+        self.0.get(key).await?.map(Details::of).transpose()
     }
 
     /// Has a pending or dead event run now, with a whole schedule of retries.
@@ -99,24 +76,14 @@ impl Inbox {
     /// A blocked event keeps its place. One that had left its [ordering key](crate::WebhookBuilder::order_by)
     /// runs after those that wait there now.
     pub async fn replay(&self, key: &Key) -> Result<Change, StoreError> {
-        self.requeue(key, Action::Requeue).await
+        self.0.requeue(key, Action::Requeue).await
     }
 
     /// As [`replay`](Self::replay), but an event that has succeeded runs a second time.
     ///
     /// Its effects are repeated, even those in a [`Transaction`](crate::Transaction).
     pub async fn force_replay(&self, key: &Key) -> Result<Change, StoreError> {
-        self.requeue(key, Action::ForceRequeue).await
-    }
-
-    async fn requeue(&self, key: &Key, action: Action<'static>) -> Result<Change, StoreError> {
-        let choose = |state| match (state, action) {
-            (State::Running, _) => Err(Change::Running),
-            (State::Blocked, _) => Ok(Action::Advance),
-            (State::Done, Action::Requeue) => Err(Change::AlreadyDone),
-            _ => Ok(action),
-        };
-        self.change(key, choose).await
+        self.0.requeue(key, Action::ForceRequeue).await
     }
 
     /// [Replays](Self::replay) every dead letter, and tells how many.
@@ -127,26 +94,18 @@ impl Inbox {
     /// Deletes an event that is not running, with its request and its attempts. Unless it had
     /// succeeded, a redelivery runs.
     pub async fn discard(&self, key: &Key) -> Result<Change, StoreError> {
-        self.change(key, |state| {
-            if state == State::Running { Err(Change::Running) } else { Ok(Action::Delete) }
-        })
-        .await
+        self.0.discard(key).await
     }
 
     /// Sets an event aside as a dead letter that holds up no other, so that the next one with its
     /// [ordering key](crate::WebhookBuilder::order_by) runs. It can still be replayed later.
     pub async fn skip(&self, key: &Key) -> Result<Change, StoreError> {
-        let choose = |state| match state {
-            State::Running => Err(Change::Running),
-            State::Done => Err(Change::AlreadyDone),
-            State::Pending | State::Blocked | State::Dead => Ok(Action::Skip),
-        };
-        self.change(key, choose).await
+        self.0.skip(key).await
     }
 
     /// The events that `filter` picks, to replay or discard all at once.
     pub fn bulk(&self, filter: &Filter) -> Bulk<'_> {
-        Bulk::new(self, filter.clone())
+        Bulk::new(&self.0, filter.clone())
     }
 
     /// Has the workers of every replica begin no attempt at these events, until they are resumed. Tells
@@ -155,27 +114,25 @@ impl Inbox {
     /// They are still received, stay pending, and spend no attempts. Running attempts finish. On a handle
     /// for several endpoints, it pauses each of those that there are now.
     pub async fn pause(&self, pause: &Pause) -> Result<bool, StoreError> {
-        let endpoints = match &self.queues {
+        let endpoints = match &self.0.queues {
             Queues::One(name) => vec![name.to_string()],
-            Queues::All | Queues::Nothing => self.endpoints().await?,
+            _ => self.endpoints().await?,
         };
         let mut is_new = false;
         for endpoint in endpoints {
-            is_new |= queue::pause(&*self.writer, &endpoint, pause).await?;
+            is_new |= self.0.pause(&endpoint, pause).await?;
         }
         Ok(is_new)
     }
 
     /// Ends exactly this pause, and tells whether it was in force. Events that another pause covers stay paused.
     pub async fn resume(&self, pause: &Pause) -> Result<bool, StoreError> {
-        self.waking(queue::resume(&*self.writer, &self.queues, pause)).await
+        self.0.resume(pause).await
     }
 
     /// The pauses that are in force, the oldest first.
     pub async fn pauses(&self) -> Result<Vec<Paused>, StoreError> {
-        let mut pauses = self.reader.pauses(&self.queues).await?;
-        pauses.retain(|paused| paused.lifted_at.is_none());
-        Ok(pauses)
+        self.0.pauses().await
     }
 
     /// Deletes the events that have been done for at least `age`, and tells how many.
@@ -183,32 +140,12 @@ impl Inbox {
     /// Their ids are still remembered. Without this, they go when their retention ends. It fails if
     /// another transaction keeps some of them locked for several seconds.
     pub async fn prune(&self, age: Duration) -> Result<u64, StoreError> {
-        let age = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-        let done_by = Millis(self.writer.now().await?.0 - age);
-        // An event was received before it was done, so `stored_by` only ends the search early.
-        let filter = Filter::new().stored_by(done_by).only(Only::EndedBy(done_by));
-        queue::apply_to_all(&*self.writer, &self.queues, &filter, &[State::Done], Action::Delete)
-            .await
-    }
-
-    async fn change(
-        &self,
-        key: &Key,
-        choose: impl Fn(State) -> Result<Action<'static>, Change>,
-    ) -> Result<Change, StoreError> {
-        self.waking(queue::apply_to_one(&*self.writer, &self.queues, key, choose)).await
-    }
-
-    /// Wakes this process's workers after a change, which may have made events due even if it failed.
-    pub(super) async fn waking<T>(&self, change: impl Future<Output = T>) -> T {
-        let result = change.await;
-        self.wake.anywhere();
-        result
+        self.0.prune(self.0.ago(age).await?).await
     }
 }
 
 impl fmt::Debug for Inbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inbox").field("scope", &self.queues).finish_non_exhaustive()
+        f.debug_struct("Inbox").field("scope", &self.0).finish_non_exhaustive()
     }
 }

@@ -12,8 +12,8 @@ use crate::{
     attempt::AttemptState,
     error::{BoxError, ConfigError, StoreError},
     queue::{
-        DeadHead, DeadJob, Failure, Payload, Pool, PoolSettings, Queue, RetryPolicy, Runner,
-        Summary, Until, Verdict,
+        DeadHead, DeadJob, Failure, Payload, Pool, PoolSettings, Queue, Report, RetryPolicy,
+        Runner, Summary, Until, Verdict,
     },
     scheme::CompiledScheme,
     verify::Verified,
@@ -35,8 +35,6 @@ pub struct Workers {
     queue: Arc<Queue>,
     runner: InboxRunner,
     settings: PoolSettings,
-    /// Behind a lock only so that `Workers` is `Sync`.
-    stop_signal: std::sync::Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 /// An event that has no attempts left, as [`Workers::on_dead`] gets it.
@@ -68,7 +66,6 @@ impl Workers {
             queue: intake.queue.clone(),
             runner: InboxRunner { compiled: intake.compiled.clone(), deliver, on_dead: None },
             settings: PoolSettings::default(),
-            stop_signal: None.into(),
         }
     }
 
@@ -119,8 +116,12 @@ impl Workers {
     /// Give it the signal that stops your server, so that the workers do not go on while the server
     /// waits for its last requests. [`shutdown`](crate::WebhookLayer::shutdown) still waits for the
     /// attempts that are running.
-    pub fn with_graceful_shutdown(self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self { stop_signal: Some(signal.boxed()).into(), ..self }
+    pub fn with_graceful_shutdown(
+        mut self,
+        signal: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.settings.stop_signal = Some(signal.boxed()).into();
+        self
     }
 
     /// Starts the workers. They run until [`shutdown`](crate::WebhookLayer::shutdown), and wait out
@@ -145,14 +146,7 @@ impl Workers {
     }
 
     fn spawn(self, until: Until) -> Result<JoinHandle<Result<Summary, StoreError>>, ConfigError> {
-        let (pool, stop) = Pool::start(self.queue, self.runner, self.settings, until)?;
-        if let Ok(Some(signal)) = self.stop_signal.into_inner() {
-            tokio::spawn(async move {
-                stop.run_until_cancelled(signal).await;
-                stop.cancel();
-            });
-        }
-        Ok(pool)
+        Pool::start(self.queue, self.runner, self.settings, until)
     }
 }
 
@@ -200,11 +194,11 @@ impl Runner for InboxRunner {
         payload: Payload,
         attempt: Arc<AttemptState>,
         deadline: Instant,
-    ) -> BoxFuture<'_, Verdict> {
+    ) -> BoxFuture<'_, Report> {
         Box::pin(async move {
             match self.restore(payload, attempt, deadline) {
-                Ok(delivery) => (self.deliver)(delivery).await,
-                Err(failure) => Verdict::Failed(failure),
+                Ok(delivery) => (self.deliver)(delivery).await.into(),
+                Err(failure) => Verdict::Failed(failure).into(),
             }
         })
     }
@@ -213,12 +207,15 @@ impl Runner for InboxRunner {
         self.on_dead.is_some()
     }
 
-    fn on_dead(&self, DeadJob { payload, attempt, error }: DeadJob) -> BoxFuture<'_, ()> {
+    fn on_dead(
+        &self,
+        DeadJob { payload, attempt, error }: DeadJob,
+    ) -> BoxFuture<'_, Result<(), StoreError>> {
         let attempts = attempt.number.unwrap_or_default();
         let event = self.verified(&StoredHead::read(&payload.head), payload.body, attempt);
         match &self.on_dead {
-            Some(hook) => hook(DeadLetter { event, attempts, error }),
-            None => Box::pin(async {}),
+            Some(hook) => hook(DeadLetter { event, attempts, error }).map(Ok).boxed(),
+            None => Box::pin(async { Ok(()) }),
         }
     }
 }

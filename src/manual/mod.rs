@@ -19,6 +19,7 @@ pages!(
     inbox,
     ordering,
     on_call,
+    outbox,
     events,
     tenants,
     testing,

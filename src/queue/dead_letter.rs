@@ -42,7 +42,7 @@ impl Executor {
             let fault = match timeout(timing.handler_timeout, AssertUnwindSafe(hook).catch_unwind())
                 .await
             {
-                Ok(Ok(())) => None,
+                Ok(Ok(called)) => called.map(|()| None)?,
                 Ok(Err(_)) => Some("panicked"),
                 Err(_) => Some("took too long"),
             };

@@ -64,8 +64,8 @@ pub(crate) trait Driver: Send + Sync {
         duration: Duration,
     ) -> DriverFuture<'a, Vec<bool>>;
 
-    /// The bodies of those of these jobs that still exist.
-    fn bodies<'a>(&'a self, jobs: &'a [JobId]) -> DriverFuture<'a, Vec<(JobId, Bytes)>>;
+    /// The bodies of those of these jobs that still exist. They are of one queue.
+    fn bodies<'a>(&'a self, jobs: &'a [(JobId, Key)]) -> DriverFuture<'a, Vec<(JobId, Bytes)>>;
 
     fn get<'a>(&'a self, queues: &'a Queues, key: &'a Key) -> DriverFuture<'a, Option<JobDetails>>;
 
@@ -151,6 +151,8 @@ pub(crate) struct HeadCheck {
 pub(crate) enum Selection<'a> {
     /// Done, and past their retention.
     Expired,
+    /// Blocked, and with no place in their lanes yet, in the order in which they were stored.
+    Unplaced,
     /// Those in this state that match, the oldest first.
     Matching(&'a Filter, State),
     /// These, in any order and all at once.

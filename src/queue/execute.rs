@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    AttemptOutcome, DeadHead, Failure, Finished, Job, KeyState, LeasedJob, Next, Payload, Queue,
-    Retry, RetryPolicy, Runner, Verdict, job::Run, load::NotStarted,
+    AttemptOutcome, DeadHead, Failure, Finished, Job, KeyState, Kind, LeasedJob, Next, Payload,
+    Queue, Report, Retry, RetryPolicy, Runner, Verdict, job::Run, load::NotStarted,
 };
 use crate::attempt::{AttemptState, CommittedBy, EventKey};
 
@@ -56,20 +56,21 @@ impl Executor {
         };
         let state = lease.attempt_state(self.queue.timing.lease());
         let started = Instant::now();
-        let verdict = match loaded {
+        let Report { verdict, record, feedback } = match loaded {
             Ok((body, _charge)) => {
                 let deadline = self.queue.timing.deadline(leased_at);
                 let running = self.runner.run(Payload { head, body }, state.clone(), deadline);
                 let caught = AssertUnwindSafe(running).catch_unwind().await;
-                caught.unwrap_or_else(|panic| Verdict::Failed(Failure::of_panic(&*panic)))
+                caught.unwrap_or_else(|panic| Verdict::Failed(Failure::of_panic(&*panic)).into())
             }
-            Err(NotStarted::Failed(failure)) => Verdict::Failed(failure),
+            Err(NotStarted::Failed(failure)) => Verdict::Failed(failure).into(),
             Err(NotStarted::Deferred) => return Finished::deferred(lease),
         };
 
         // A transaction that committed has finished the job, whatever the handler did afterwards.
         let committed_by = state.decide(CommittedBy::Layer);
         let (outcome, failure) = match (verdict, committed_by) {
+            (Verdict::Deferred, _) => return Finished { feedback, ..Finished::deferred(lease) },
             (Verdict::Ineffective(failure), _) => {
                 (AttemptOutcome::Failed, Some(failure.retry(Retry::Never)))
             }
@@ -79,7 +80,7 @@ impl Executor {
             (Verdict::Unhandled, _) => (AttemptOutcome::Unhandled, None),
             (Verdict::Failed(failure), _) => (AttemptOutcome::Failed, Some(failure)),
             (Verdict::TimedOut, _) => {
-                (AttemptOutcome::TimedOut, Some(Failure::new("the handler took too long")))
+                (AttemptOutcome::TimedOut, Some(Failure::new(self.queue.kind().timed_out())))
             }
         };
         let next = failure.as_ref().map_or(Next::Done, |failure| {
@@ -91,14 +92,15 @@ impl Executor {
             }
             // What a timed-out handler started may still be going on, so its lease must lapse first.
             let lease_left = match outcome {
-                AttemptOutcome::TimedOut => {
+                AttemptOutcome::TimedOut if self.queue.kind() == Kind::Inbox => {
                     self.queue.timing.lease().saturating_sub(leased_at.elapsed())
                 }
                 _ => Duration::ZERO,
             };
             delay.map_or(self.dead(), |delay| Next::RetryIn(delay.max(lease_left)))
         });
-        Finished::new(lease, Some(Run { outcome, took: started.elapsed(), failure }), next)
+        let run = Run { outcome, took: started.elapsed(), failure, record };
+        Finished { feedback, ..Finished::new(lease, Some(run), next) }
     }
 
     fn dead(&self) -> Next {

@@ -1,6 +1,6 @@
 //! Which jobs an operator's query is about.
 
-use std::{fmt, str::FromStr, time::SystemTime};
+use std::{fmt, ops::RangeInclusive, str::FromStr, time::SystemTime};
 
 use super::{AttemptOutcome, JobId, Millis, State};
 use crate::error::ConfigError;
@@ -24,6 +24,8 @@ pub struct Filter {
     pub(crate) after: Option<Cursor>,
     pub(crate) limit: Option<usize>,
     pub(crate) only: Option<Only>,
+    /// Only the outbox's deliveries of the messages with these keys.
+    pub(crate) messages: Option<RangeInclusive<String>>,
 }
 
 /// A condition that the queue's own operations add to a filter.

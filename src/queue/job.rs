@@ -5,11 +5,10 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::{AttemptOutcome, Failure, retry::jittered};
+use super::{AttemptOutcome, Failure, Feedback, Kind, kind::labels, retry::jittered};
 use crate::{
     attempt::Token,
     key::{Key, PathDigest},
-    metrics::Metric,
 };
 
 /// The wait of a job whose attempt could not start, and so does not count.
@@ -154,6 +153,7 @@ pub(crate) struct Finished {
     pub(crate) next: Next,
     /// Whether an earlier try to record it met a lock.
     pub(crate) was_locked: bool,
+    pub(crate) feedback: Option<Feedback>,
 }
 
 /// What the attempt's record says.
@@ -161,6 +161,8 @@ pub(crate) struct Run {
     pub(crate) outcome: AttemptOutcome,
     pub(crate) took: Duration,
     pub(crate) failure: Option<Failure>,
+    /// As in the runner's [`Report`](super::Report).
+    pub(crate) record: Option<String>,
 }
 
 /// The state that a job goes to.
@@ -206,8 +208,8 @@ pub(crate) enum NotRecorded {
 
 impl Lane {
     /// Equal ordering keys are different lanes in different queues and groups.
-    pub(crate) fn new(queue: &str, key: &Key, ordering_key: &str) -> Self {
-        let fields = [&Key::field(queue), key.tenant_field(), ordering_key];
+    pub(crate) fn new(queue: &str, group: &str, ordering_key: &str) -> Self {
+        let fields = [&Key::field(queue), group, ordering_key];
         let mut first = [0; 8];
         first.copy_from_slice(&Sha256::digest(fields.join(":"))[..8]);
         Self(i64::from_be_bytes(first))
@@ -222,7 +224,7 @@ impl Group {
 
 impl Finished {
     pub(super) fn new(lease: LeasedJob, run: Option<Run>, next: Next) -> Self {
-        Self { lease, run, next, was_locked: false }
+        Self { lease, run, next, was_locked: false, feedback: None }
     }
 
     /// Gives a job back for a moment, and withdraws its attempt.
@@ -234,9 +236,9 @@ impl Finished {
     pub(super) fn report(&self, endpoint: &str) {
         let Some(run) = &self.run else { return };
         let (key, attempt, outcome) = (&self.lease.key, self.lease.number, run.outcome.as_str());
-        let labels = [("endpoint", endpoint), ("outcome", outcome)];
-        Metric::Attempts.record(&labels, 1.0);
-        Metric::HandlerSeconds.record(&labels[..1], run.took.as_secs_f64());
+        let metrics = Kind::of_queue(endpoint).metrics();
+        metrics.attempts.record(&labels(endpoint, Some(("outcome", outcome))), 1.0);
+        metrics.attempt_seconds.record(&labels(endpoint, None), run.took.as_secs_f64());
         match &run.failure {
             None => {
                 tracing::info!(target: "tower_webhook", endpoint, %key, attempt, outcome, "an attempt ended")
@@ -257,7 +259,8 @@ impl Finished {
 
     /// Why the attempt failed, as its record keeps it.
     pub(crate) fn error(&self) -> Option<String> {
-        self.run.as_ref()?.failure.as_ref().map(Failure::to_stored)
+        let run = self.run.as_ref()?;
+        run.record.clone().or_else(|| run.failure.as_ref().map(Failure::to_stored))
     }
 
     pub(crate) fn hook_due_in(&self) -> Option<Duration> {
@@ -275,12 +278,20 @@ impl Finished {
 
     /// Whether the key is to be marked done. An unhandled job's is not, so that it can come again.
     pub(crate) fn completes_key(&self) -> bool {
-        self.next == Next::Done && self.outcome() != Some(AttemptOutcome::Unhandled)
+        self.has_claim()
+            && self.next == Next::Done
+            && self.outcome() != Some(AttemptOutcome::Unhandled)
     }
 
     /// Whether the claim is to be released. After a timeout it is left to lapse, because what the
     /// runner started may still be going on.
     pub(crate) fn releases_key(&self) -> bool {
-        !self.completes_key() && self.outcome() != Some(AttemptOutcome::TimedOut)
+        self.has_claim()
+            && !self.completes_key()
+            && self.outcome() != Some(AttemptOutcome::TimedOut)
+    }
+
+    fn has_claim(&self) -> bool {
+        Kind::of(&self.lease.key) == Kind::Inbox
     }
 }

@@ -9,6 +9,7 @@ use super::{Body, Driver, Failure, JobId, LeasedJob, Queue};
 use crate::{
     budget::Charge,
     error::StoreError,
+    key::Key,
     util::batcher::{Batch, DatabaseError},
 };
 
@@ -37,7 +38,10 @@ impl Queue {
             Body::InDatabase { bytes } => {
                 let mut reading = pin!(stop.run_until_cancelled(async {
                     let charge = budget.charge_for_worker(bytes).await;
-                    Ok((bodies.call((lease.id, bytes), None).await??, Some(charge)))
+                    Ok((
+                        bodies.call(((lease.id, lease.key.clone()), bytes), None).await??,
+                        Some(charge),
+                    ))
                 }));
                 let read: Option<Result<_, StoreError>> = loop {
                     match timeout_at(*leased_at + timing.lease() / 2, &mut reading).await {
@@ -80,7 +84,7 @@ pub(super) struct BodyReader(pub(super) Arc<dyn Driver>);
 
 impl Batch for BodyReader {
     /// A job, and the size of its body.
-    type Call = (JobId, usize);
+    type Call = ((JobId, Key), usize);
     type Answer = Result<Option<Bytes>, StoreError>;
 
     fn bytes((_, bytes): &Self::Call) -> usize {
@@ -88,7 +92,7 @@ impl Batch for BodyReader {
     }
 
     async fn run(&self, calls: &[&Self::Call]) -> Result<Vec<Self::Answer>, DatabaseError> {
-        let jobs = Vec::from_iter(calls.iter().map(|(job, _)| *job));
+        let jobs = Vec::from_iter(calls.iter().map(|(job, _)| job.clone()));
         let found: HashMap<_, _> = match self.0.bodies(&jobs).await {
             Ok(found) => found.into_iter().collect(),
             Err(error) if jobs.len() == 1 => return Err(error),
@@ -102,7 +106,7 @@ impl Batch for BodyReader {
                 return Ok(answers);
             }
         };
-        Ok(jobs.iter().map(|job| Ok(found.get(job).cloned())).collect())
+        Ok(jobs.iter().map(|(id, _)| Ok(found.get(id).cloned())).collect())
     }
 }
 

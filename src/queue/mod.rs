@@ -6,7 +6,8 @@
 //! 2. The [`Pool`] fetches it when it is due. That makes it *running*, counts the attempt and claims
 //!    its key under a lease, all in one transaction (`pool`).
 //! 3. Its body is read (`load`), and the [`Runner`] runs it (`execute`). The inbox's runner is in
-//!    `inbox/workers.rs`, and sends the job to the user's service through `layer/inbox/deliver.rs`.
+//!    `inbox/workers.rs`, and sends the job to the user's service through `layer/inbox/deliver.rs`. The
+//!    outbox's is in `outbox/runner.rs`.
 //! 4. `execute` turns the verdict into the next state. After a failure that is *pending*, if the
 //!    [`RetryPolicy`] has a delay left (`retry`), and otherwise *dead*.
 //! 5. The pool records it as *done*, *pending* or *dead*, together with its next fetch. A running
@@ -17,10 +18,12 @@
 //!
 //! - Behind the head of its [`Lane`] it is *blocked*, until the transaction that ends the head.
 //! - While a [`Pause`] covers it, it is parked: pending, but due only in the far future (`pause`).
-//! - Its [`Group`] waits for its turn, and leaves workers for the others (`turns`).
+//! - Its [`Group`] waits for its turn, and leaves workers for the others (`turns`). In the outbox
+//!   a group is one receiver, which is also spared while it fails (`pace`).
 //!
 //! A [`Driver`] does each step's reads and writes in one database.
 
+mod batch;
 mod bulk;
 mod dead_letter;
 mod driver;
@@ -29,8 +32,12 @@ mod execute;
 mod filter;
 mod health;
 mod job;
+mod kind;
 mod load;
+mod operator;
+mod pace;
 mod pause;
+mod place;
 mod pool;
 mod query;
 mod retry;
@@ -58,31 +65,35 @@ use tokio::{runtime::Handle, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(crate) use self::{
-    bulk::{MAX_BATCH_JOBS, apply_to_all, apply_to_one, batches, sweep},
+    batch::{MAX_BATCH_JOBS, apply_to_all, batches, sweep},
     driver::{Access, Action, AdminDriver, Driver, DriverFuture, HeadCheck, Selection},
     filter::Only,
     job::{
         Body, DeadHead, Enqueued, Fetch, Finished, Group, Job, JobId, KeyState, Labels, Lane,
         LeasedJob, Millis, NewJob, Next, NotRecorded, Round, Share, Survey,
     },
-    pause::{PARKED, finish_resuming, pause, resume},
+    kind::{Kind, OUTBOX},
+    operator::{GAUGE_INTERVAL, Operator},
+    pace::{Feedback, Signal},
+    pause::{PARKED, finish_resuming},
     pool::{Pool, PoolSettings, Until},
     query::{Candidate, JobDetails, JobSummary, Queues},
     retry::{Retry, RetryPolicy},
-    runner::{DeadJob, Failure, Payload, Runner, Verdict},
+    runner::{DeadJob, Failure, Payload, Report, Runner, Verdict},
     views::Rfc3339,
     wake::Wake,
+};
+pub use self::{
+    bulk::Bulk,
+    filter::{Cursor, Filter},
+    pause::{Pause, Paused},
+    query::{Attempt, AttemptOutcome, Change, Counts, State},
+    summary::Summary,
 };
 use self::{
     enqueue::JobWriter,
     health::Health,
     load::{BodyReader, Renewer},
-};
-pub use self::{
-    filter::{Cursor, Filter},
-    pause::{Pause, Paused},
-    query::{Attempt, AttemptOutcome, Change, Counts, State},
-    summary::Summary,
 };
 use crate::{
     attempt::Timing,
@@ -119,7 +130,10 @@ pub(crate) struct Queue {
 /// How a queue's jobs are held back. What it does not use costs it nothing.
 #[derive(Default)]
 pub(crate) struct Discipline {
+    /// Whether it has lanes whose heads can also succeed outside the queue.
     pub(crate) has_lanes: bool,
+    /// Set if ordered jobs are stored without a place in their lanes (`place`).
+    pub(crate) places_with: Option<Arc<dyn AdminDriver>>,
     /// Groups take turns while this is set, and otherwise the jobs that have been due longest go first.
     /// It is shared with the store, which sets it once the index for groups has been built.
     pub(crate) takes_turns: Option<Arc<AtomicBool>>,
@@ -165,6 +179,10 @@ impl Queue {
 
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::of_queue(&self.name)
     }
 
     /// A handle that wakes this process's pools.

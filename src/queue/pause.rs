@@ -7,7 +7,7 @@
 use std::time::SystemTime;
 
 use super::{
-    Action, AdminDriver, Filter, Millis, Only, Queues, Selection, State, apply_to_all, bulk::Tally,
+    Action, AdminDriver, Filter, Millis, Only, Queues, Selection, State, apply_to_all, batch::Tally,
 };
 use crate::error::StoreError;
 

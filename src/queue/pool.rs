@@ -5,7 +5,10 @@ use std::{
     collections::BTreeSet, panic::AssertUnwindSafe, pin::pin, sync::Arc, task::Poll, time::Duration,
 };
 
-use futures_util::{FutureExt, future::poll_fn};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, poll_fn},
+};
 use tokio::{
     runtime::Handle,
     sync::{Mutex, OwnedMutexGuard},
@@ -19,6 +22,7 @@ use super::{
     Summary,
     execute::Executor,
     health::Heartbeat,
+    kind::labels,
     scan::Found,
     schedule::{MAX_FETCH_JOBS, Schedule},
     wake::{Due, WakeReceiver},
@@ -28,7 +32,6 @@ use crate::{
     budget::Charge,
     error::{ConfigError, StoreError, check_duration},
     key::Key,
-    metrics::Metric,
     util::time::{Backoff, SHUTDOWN_FLUSH},
 };
 
@@ -53,6 +56,8 @@ pub(crate) struct PoolSettings {
     pub(crate) policy: RetryPolicy,
     pub(crate) poll_interval: Duration,
     pub(crate) dead_head: DeadHead,
+    /// Stops this pool alone. It is behind a lock only so that the settings are `Sync`.
+    pub(crate) stop_signal: std::sync::Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 /// When a pool stops fetching, apart from a shutdown.
@@ -108,27 +113,28 @@ impl Default for PoolSettings {
             policy: RetryPolicy::default(),
             poll_interval: Duration::from_secs(1),
             dead_head: DeadHead::Halts,
+            stop_signal: None.into(),
         }
     }
 }
 
 impl Pool {
-    /// Starts a pool. Cancelling the token that it gives stops this pool alone.
     pub(crate) fn start(
         queue: Arc<Queue>,
         runner: impl Runner,
-        PoolSettings { concurrency, policy, poll_interval, dead_head }: PoolSettings,
+        settings: PoolSettings,
         until: Until,
-    ) -> Result<(JoinHandle<Result<Summary, StoreError>>, CancellationToken), ConfigError> {
+    ) -> Result<JoinHandle<Result<Summary, StoreError>>, ConfigError> {
+        let schedule = Schedule::new(&queue, &settings);
+        let PoolSettings { concurrency, policy, poll_interval, dead_head, stop_signal } = settings;
         check_duration("poll interval", poll_interval)?;
-        let mut delays = policy.0.iter().filter(|delay| !delay.is_zero());
-        delays.try_for_each(|delay| check_duration("delay of a retry", *delay))?;
+        policy.check()?;
         if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
             return Err(ConfigError::setting("the workers' concurrency must be from 1 to 10,000"));
         }
         if queue.stop.is_cancelled() {
             return Err(ConfigError::setting(
-                "the layer has been shut down, so its workers cannot start",
+                "the layer or the outbox has been shut down, so its workers cannot start",
             ));
         }
         let runtime = Handle::try_current()
@@ -147,7 +153,7 @@ impl Pool {
             fetched: Vec::new(),
             final_attempt: Arc::default(),
             timers: BTreeSet::new(),
-            schedule: Schedule::new(&queue, poll_interval),
+            schedule,
             check_hooks_at: now,
             check_heads_at: now,
             checked_heads: JobId(0),
@@ -159,7 +165,13 @@ impl Pool {
         if until == Until::Stopped {
             queue.health.watch(&pool.heartbeat);
         }
-        Ok((queue.tasks.spawn_on(pool.run(), &runtime), stop))
+        if let Ok(Some(signal)) = stop_signal.into_inner() {
+            runtime.spawn(async move {
+                stop.run_until_cancelled(signal).await;
+                stop.cancel();
+            });
+        }
+        Ok(queue.tasks.spawn_on(pool.run(), &runtime))
     }
 
     async fn run(mut self) -> Result<Summary, StoreError> {
@@ -330,7 +342,7 @@ impl Pool {
                 let halts =
                     if halts { ", and halts the later events with its ordering key" } else { "" };
                 tracing::error!(target: "tower_webhook", endpoint, key = %lease.key, attempts, "the event is a dead letter{halts}");
-                Metric::DeadLetters.record(&[("endpoint", endpoint)], 1.0);
+                self.queue.kind().metrics().dead_letters.record(&labels(endpoint, None), 1.0);
                 if hook_due_in.is_some() {
                     self.call_hook(lease.key);
                 }

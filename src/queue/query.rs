@@ -9,13 +9,15 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Cursor, Lane, Millis};
+use super::{Cursor, Kind, Lane, Millis, PARKED};
 use crate::{clock::since_epoch, error::ConfigError, key::Key};
 
 /// The queues that an operator's query covers.
 #[derive(Debug, Clone)]
 pub(crate) enum Queues {
+    /// Every inbox and the outbox, for the sweeper.
     All,
+    Inboxes,
     One(Arc<str>),
     /// What is left when one queue is narrowed to another.
     Nothing,
@@ -142,6 +144,17 @@ pub struct Counts {
     pub oldest_waiting: Option<Duration>,
 }
 
+impl Candidate {
+    /// Whether it is pending, and held back by a pause.
+    pub(crate) fn is_parked(&self) -> bool {
+        self.state == State::Pending && self.due_at >= PARKED
+    }
+
+    pub(crate) fn next_attempt_at(&self) -> Option<SystemTime> {
+        (self.state == State::Pending && !self.is_parked()).then(|| self.due_at.into())
+    }
+}
+
 impl State {
     pub(crate) const ALL: [Self; 5] =
         [Self::Pending, Self::Blocked, Self::Running, Self::Done, Self::Dead];
@@ -245,7 +258,8 @@ impl Queues {
     /// The part of these queues that is the named queue.
     pub(crate) fn narrowed(&self, queue: &str) -> Self {
         match self {
-            Self::All => Self::One(queue.into()),
+            Self::Inboxes if Kind::of_queue(queue) == Kind::Outbox => Self::Nothing,
+            Self::All | Self::Inboxes => Self::One(queue.into()),
             Self::One(name) if **name == *queue => self.clone(),
             Self::One(_) | Self::Nothing => Self::Nothing,
         }

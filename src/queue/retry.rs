@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::error::{ConfigError, check_duration};
+
 /// The longest delay that a handler can ask for.
 const MAX_ASKED_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -11,6 +13,8 @@ pub(crate) enum Retry {
     OnSchedule,
     /// This delay in place of the schedule's. It still uses up one of the schedule's retries.
     After(Duration),
+    /// The schedule's delay or this one, whichever is longer.
+    NotBefore(Duration),
     Never,
 }
 
@@ -35,8 +39,14 @@ impl RetryPolicy {
         match asked {
             Retry::OnSchedule => Some(jittered(*scheduled)),
             Retry::After(delay) => Some(delay.min(MAX_ASKED_DELAY)),
+            Retry::NotBefore(delay) => Some(jittered(delay.max(*scheduled))),
             Retry::Never => None,
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let mut delays = self.0.iter().filter(|delay| !delay.is_zero());
+        delays.try_for_each(|delay| check_duration("delay of a retry", *delay))
     }
 }
 

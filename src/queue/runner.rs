@@ -6,9 +6,10 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::Retry;
+use super::{Feedback, Retry};
 use crate::{
     attempt::AttemptState,
+    error::StoreError,
     util::text::{first_characters, printable},
 };
 
@@ -22,13 +23,14 @@ pub(crate) trait Runner: Send + Sync + 'static {
         payload: Payload,
         attempt: Arc<AttemptState>,
         deadline: Instant,
-    ) -> BoxFuture<'_, Verdict>;
+    ) -> BoxFuture<'_, Report>;
 
     /// Whether [`on_dead`](Self::on_dead) does anything. If not, the queue notes no calls as owed.
     fn has_dead_letter_hook(&self) -> bool;
 
-    /// Called at least once for each job that dies, after that has been recorded.
-    fn on_dead(&self, job: DeadJob) -> BoxFuture<'_, ()>;
+    /// Called at least once for each job that dies, after that has been recorded. After an error, the
+    /// call is still owed.
+    fn on_dead(&self, job: DeadJob) -> BoxFuture<'_, Result<(), StoreError>>;
 }
 
 /// A job's head and body, as they were enqueued.
@@ -44,6 +46,20 @@ pub(crate) struct DeadJob {
     pub(crate) error: String,
 }
 
+/// What a runner tells of an attempt.
+pub(crate) struct Report {
+    pub(crate) verdict: Verdict,
+    /// What the attempt's record keeps, in place of the failure's text.
+    pub(crate) record: Option<String>,
+    pub(crate) feedback: Option<Feedback>,
+}
+
+impl From<Verdict> for Report {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, record: None, feedback: None }
+    }
+}
+
 /// How an attempt ended, as its runner saw it.
 pub(crate) enum Verdict {
     Succeeded,
@@ -54,6 +70,8 @@ pub(crate) enum Verdict {
     Unhandled,
     Failed(Failure),
     TimedOut,
+    /// Nothing was tried, so the attempt does not count and the job waits a moment.
+    Deferred,
 }
 
 pub(crate) struct Failure {

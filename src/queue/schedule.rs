@@ -6,16 +6,15 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     task::{Context, Poll},
-    time::Duration,
 };
 
 use tokio::time::Instant;
 
 use super::{
-    Finished, Group, LeasedJob, Queue, Round, Share,
+    Finished, Group, Kind, LeasedJob, PoolSettings, Queue, Round, Share,
     scan::{Found, Scan},
     survey::Surveyor,
-    turns::Turns,
+    turns::{Pacing, Turns},
     wake::Due,
 };
 use crate::error::StoreError;
@@ -27,6 +26,8 @@ pub(super) struct Schedule {
     scan: Scan,
     /// `None` if the queue has no groups.
     groups: Option<Groups>,
+    /// When the workers were last shared out. A hold that has ended since then calls for a round.
+    shared_at: Instant,
 }
 
 struct Groups {
@@ -36,13 +37,17 @@ struct Groups {
 }
 
 impl Schedule {
-    pub(super) fn new(queue: &Arc<Queue>, poll_interval: Duration) -> Self {
+    pub(super) fn new(queue: &Arc<Queue>, settings: &PoolSettings) -> Self {
+        let pacing = (queue.kind() == Kind::Outbox).then(|| Pacing {
+            reserve: settings.concurrency / 4,
+            longest_retry: settings.policy.0.iter().max().copied().unwrap_or_default(),
+        });
         let groups = queue.discipline.takes_turns.clone().map(|is_enabled| Groups {
             is_enabled,
-            turns: Turns::default(),
-            surveyor: Surveyor::new(queue.clone(), poll_interval),
+            turns: Turns::new(pacing),
+            surveyor: Surveyor::new(queue.clone(), settings.poll_interval),
         });
-        Self { scan: Scan::new(), groups }
+        Self { scan: Scan::new(), groups, shared_at: Instant::now() }
     }
 
     fn by_turns(&mut self) -> Option<&mut Groups> {
@@ -51,12 +56,16 @@ impl Schedule {
 
     /// What to fetch for this many free workers.
     pub(super) fn shares(&mut self, free: usize) -> Result<Vec<Share>, StoreError> {
-        let max_jobs = free.min(MAX_FETCH_JOBS);
+        let (max_jobs, now) = (free.min(MAX_FETCH_JOBS), Instant::now());
+        self.shared_at = now;
         let Some(Groups { turns, surveyor, .. }) = self.by_turns() else {
             return Ok(Vec::from_iter((max_jobs > 0).then(|| self.scan.share(max_jobs))));
         };
-        surveyor.advance()?.into_iter().for_each(|(group, due_from)| turns.add(group, due_from));
-        Ok(turns.shares(free, max_jobs))
+        if let Some(found) = surveyor.advance()? {
+            found.into_iter().for_each(|(group, due_from)| turns.add(group, due_from));
+            turns.forget_stale(now);
+        }
+        Ok(turns.shares(free, max_jobs, now))
     }
 
     /// Notes the result of a round that was sent at `sent`, and that leaves `free` workers.
@@ -72,7 +81,7 @@ impl Schedule {
         }
         let Some(Groups { turns, .. }) = self.by_turns() else { return Found::Waiting };
         turns.note(shares, round);
-        if turns.shares(free, free.min(1)).is_empty() {
+        if turns.shares(free, free.min(1), Instant::now()).is_empty() {
             self.without_fetch()
         } else {
             Found::MaybeMore
@@ -81,7 +90,7 @@ impl Schedule {
 
     /// What is known of the due jobs when there is nothing to fetch.
     pub(super) fn without_fetch(&mut self) -> Found {
-        match self.by_turns().filter(|groups| groups.turns.is_empty()) {
+        match self.by_turns().filter(|groups| groups.turns.is_idle(Instant::now())) {
             Some(groups) if groups.surveyor.is_current() => Found::NoneAtAll,
             Some(groups) if groups.surveyor.next_at().is_some() => Found::NoneAhead,
             _ => Found::Waiting,
@@ -96,7 +105,9 @@ impl Schedule {
 
     pub(super) fn ended(&mut self, finished: &Finished) {
         if let Some(groups) = &mut self.groups {
-            groups.turns.ended(Group::of(&finished.lease.key));
+            let now = Instant::now();
+            let now = (now, groups.surveyor.database_time(now));
+            groups.turns.ended(Group::of(&finished.lease.key), finished.feedback, now);
         }
     }
 
@@ -120,6 +131,8 @@ impl Schedule {
                 .iter()
                 .for_each(|group| turns.add(group.clone(), surveyor.database_time(since))),
             Due::Anywhere => surveyor.look_everywhere(),
+            Due::Soon => surveyor.hurry(),
+            Due::Afresh(group) => turns.reset(&group),
         }
     }
 
@@ -136,8 +149,11 @@ impl Schedule {
 
     /// When to look again, after a round that found this.
     pub(super) fn next_look(&mut self, found: Found) -> Option<Instant> {
+        let shared_at = self.shared_at;
         match self.by_turns() {
-            Some(groups) => groups.surveyor.next_at(),
+            Some(Groups { turns, surveyor, .. }) => {
+                surveyor.next_at().into_iter().chain(turns.next_release(shared_at)).min()
+            }
             None => (found == Found::NoneAhead).then_some(self.scan.rescan_at),
         }
     }

@@ -19,6 +19,10 @@ use crate::{error::StoreError, util::batcher::DatabaseError};
 const MAX_GROUPS: usize = 100_000;
 /// A survey reaches this far back before the last one, for jobs that were committed late.
 const OVERLAP_MILLIS: i64 = 1000;
+/// After a job has been stored in a transaction that is not ours, surveys come this many times as often
+/// for this long, since nothing tells when it commits.
+const HURRY_FACTOR: u32 = 25;
+const HURRY_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Surveyor {
     queue: Arc<Queue>,
@@ -28,6 +32,7 @@ pub(super) struct Surveyor {
     ended: Option<Ended>,
     /// When the next survey is wanted.
     next_at: Instant,
+    hurry_until: Instant,
     /// From when on a survey is a whole one.
     whole_at: Instant,
     /// Whether the next whole survey is wanted as soon as it is allowed.
@@ -56,6 +61,7 @@ impl Surveyor {
             running: JoinSet::new(),
             ended: None,
             next_at: now,
+            hurry_until: now,
             whole_at: now,
             wants_whole: false,
             clock: None,
@@ -90,6 +96,13 @@ impl Surveyor {
         (self.next_at, self.wants_whole) = (Instant::now(), true);
     }
 
+    /// Asks for frequent surveys for a while.
+    pub(super) fn hurry(&mut self) {
+        let now = Instant::now();
+        self.hurry_until = now + HURRY_FOR;
+        self.next_at = self.next_at.min(now + self.interval / HURRY_FACTOR);
+    }
+
     /// Asks for a whole survey at once.
     pub(super) fn look_everywhere_now(&mut self) {
         (self.whole_at, self.wants_whole) = (Instant::now(), true);
@@ -114,13 +127,13 @@ impl Surveyor {
     }
 
     /// Gives the groups of a survey that has ended, and begins the next if it is time.
-    pub(super) fn advance(&mut self) -> Result<Vec<(Group, Millis)>, StoreError> {
+    pub(super) fn advance(&mut self) -> Result<Option<Vec<(Group, Millis)>>, StoreError> {
         let ended = self.ended.take().or_else(|| self.running.try_join_next()?.ok());
         let groups = ended.map(|ended| self.note(ended)).transpose()?;
         if self.next_at().is_some_and(|at| at <= Instant::now()) {
             self.begin();
         }
-        Ok(groups.unwrap_or_default())
+        Ok(groups)
     }
 
     fn note(&mut self, ended: Ended) -> Result<Vec<(Group, Millis)>, StoreError> {
@@ -140,8 +153,14 @@ impl Surveyor {
         let from = since.map_or(Millis::default(), |(then, _)| Millis(then.0 - OVERLAP_MILLIS));
         let was_whole = since.is_none();
         self.wants_whole &= !was_whole;
-        self.next_at = began_at + self.interval;
+        let factor = if began_at < self.hurry_until { HURRY_FACTOR } else { 1 };
+        self.next_at = began_at + self.interval / factor;
         self.running.spawn(async move {
+            // Jobs that cannot be placed must not hold up those that have no lane.
+            if let Err(error) = queue.place().await {
+                tracing::warn!(target: "tower_webhook", %error, "some ordered deliveries have no place yet");
+            }
+            let began_at = Instant::now();
             let found = queue.survey_connection.survey(&queue.name, from, MAX_GROUPS).await;
             Ended { found, was_whole, changes, began_at, ended_at: Instant::now() }
         });

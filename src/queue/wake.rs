@@ -19,6 +19,10 @@ pub(super) enum Due {
     /// In these groups, and none fell due before this time.
     In(Arc<[Group]>, Instant),
     Anywhere,
+    /// Anywhere, once a transaction that is not ours has committed.
+    Soon,
+    /// What was learnt of this group's server no longer holds.
+    Afresh(Group),
 }
 
 pub(super) struct WakeReceiver(broadcast::Receiver<Due>);
@@ -29,12 +33,22 @@ impl Wake {
     }
 
     /// Tells of jobs with these keys, which were sent to the database at `sent`.
-    pub(super) fn stored<'a>(&self, keys: impl Iterator<Item = &'a Key>, sent: Instant) {
+    pub(crate) fn stored<'a>(&self, keys: impl Iterator<Item = &'a Key>, sent: Instant) {
         let mut keys = Vec::from_iter(keys);
         keys.dedup_by(|a, b| a.tenant_field() == b.tenant_field());
         if !keys.is_empty() {
             let _ = self.0.send(Due::In(keys.into_iter().map(Group::of).collect(), sent));
         }
+    }
+
+    /// Tells of jobs that have been stored in a transaction that is still open.
+    pub(crate) fn soon(&self) {
+        let _ = self.0.send(Due::Soon);
+    }
+
+    /// Tells that a group's server has been changed or mended, so that it need not wait for a probe.
+    pub(crate) fn afresh(&self, group: Group) {
+        let _ = self.0.send(Due::Afresh(group));
     }
 
     /// Tells that an operator has made jobs due.

@@ -68,6 +68,12 @@ impl HeaderSet {
         })
     }
 
+    /// The header that names an event's type, if there is one.
+    #[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+    pub(crate) fn event_type(&self) -> Option<&HeaderName> {
+        self.roles.iter().find(|(_, role)| *role == Role::EventType).map(|(name, _)| name)
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &HeaderName> {
         self.roles.iter().map(|(name, _)| name)
     }

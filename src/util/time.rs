@@ -50,3 +50,13 @@ pub(crate) fn within<F: Future + Unpin>(
         }
     })
 }
+
+/// The wait that a reply asks for, as seconds or as a date.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    let text = headers.get(http::header::RETRY_AFTER)?.to_str().ok()?.trim();
+    text.parse().ok().map(Duration::from_secs).or_else(|| {
+        let date = httpdate::parse_http_date(text).ok()?;
+        Some(date.duration_since(std::time::SystemTime::now()).unwrap_or_default())
+    })
+}

@@ -1,14 +1,10 @@
 //! What a worker makes of a handler's reply, which no sender is waiting for.
 
-use std::{
-    panic::AssertUnwindSafe,
-    pin::pin,
-    time::{Duration, SystemTime},
-};
+use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{HeaderMap, Response, header::RETRY_AFTER, response::Parts};
+use http::{HeaderMap, Response, response::Parts};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::Instant;
@@ -19,7 +15,7 @@ use crate::{
     permanent::is_permanent,
     queue::{Failure, Retry, Verdict},
     scheme::Scheme,
-    util::time::within,
+    util::time::{retry_after, within},
 };
 
 /// How much of a reply is read, and for how long. Reading it to its end lets a handler that forwards
@@ -99,12 +95,5 @@ fn asked_retry(headers: &HeaderMap) -> Retry {
     if is_permanent(headers) {
         return Retry::Never;
     }
-    let asked = headers.get(RETRY_AFTER).and_then(|value| {
-        let text = value.to_str().ok()?.trim();
-        text.parse().ok().map(Duration::from_secs).or_else(|| {
-            let date = httpdate::parse_http_date(text).ok()?;
-            Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-        })
-    });
-    asked.map_or(Retry::OnSchedule, Retry::After)
+    retry_after(headers).map_or(Retry::OnSchedule, Retry::After)
 }

@@ -271,7 +271,7 @@ impl Driver for MemoryDriver {
         })
     }
 
-    fn bodies<'a>(&'a self, jobs: &'a [JobId]) -> DriverFuture<'a, Vec<(JobId, Bytes)>> {
+    fn bodies<'a>(&'a self, jobs: &'a [(JobId, Key)]) -> DriverFuture<'a, Vec<(JobId, Bytes)>> {
         let time = self.tables().body_time;
         Box::pin(sleep(time).map(|()| {
             self.fails_if(Health::CannotReadBodies)?;
@@ -279,7 +279,7 @@ impl Driver for MemoryDriver {
                 .tables()
                 .jobs
                 .values()
-                .filter(|row| jobs.contains(&row.id))
+                .filter(|row| jobs.iter().any(|(id, _)| *id == row.id))
                 .map(|row| (row.id, row.body.clone()))
                 .collect())
         }))

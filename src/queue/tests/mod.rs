@@ -124,7 +124,7 @@ impl Rig {
         settings: PoolSettings,
         until: Until,
     ) -> JoinHandle<Result<Summary, StoreError>> {
-        Pool::start(self.queue.clone(), self.clone(), settings, until).unwrap().0
+        Pool::start(self.queue.clone(), self.clone(), settings, until).unwrap()
     }
 
     async fn run_until_idle(&self, settings: PoolSettings) {
@@ -167,7 +167,7 @@ impl Runner for Rig {
         _: Payload,
         attempt: Arc<AttemptState>,
         deadline: Instant,
-    ) -> BoxFuture<'_, Verdict> {
+    ) -> BoxFuture<'_, Report> {
         Box::pin(async move {
             lock(&self.runs).push((
                 id_of(&attempt),
@@ -175,7 +175,7 @@ impl Runner for Rig {
                 deadline - Instant::now(),
             ));
             let (time, verdict) = (self.script)(&id_of(&attempt), &attempt);
-            timeout_at(deadline, sleep(time)).await.map_or(Verdict::TimedOut, |()| verdict)
+            timeout_at(deadline, sleep(time)).await.map_or(Verdict::TimedOut, |()| verdict).into()
         })
     }
 
@@ -183,8 +183,11 @@ impl Runner for Rig {
         self.hook.is_some()
     }
 
-    fn on_dead(&self, DeadJob { attempt, error, .. }: DeadJob) -> BoxFuture<'_, ()> {
+    fn on_dead(
+        &self,
+        DeadJob { attempt, error, .. }: DeadJob,
+    ) -> BoxFuture<'_, Result<(), StoreError>> {
         lock(&self.dead).push((id_of(&attempt), attempt.number.unwrap(), error));
-        Box::pin(sleep(self.hook.unwrap()))
+        Box::pin(futures_util::FutureExt::map(sleep(self.hook.unwrap()), Ok))
     }
 }

@@ -122,7 +122,7 @@ async fn fetches_resume_and_a_rescan_finds_what_they_passed_over() {
 #[tokio::test(start_paused = true)]
 async fn a_round_that_asks_for_no_job_does_not_put_a_rescan_off() {
     let (mut schedule, sent) =
-        (schedule::Schedule::new(&Rig::new(succeed).queue, HOUR), Instant::now());
+        (schedule::Schedule::new(&Rig::new(succeed).queue, &settings(1, &[])), Instant::now());
     sleep(SECOND).await;
     let shares = schedule.shares(0).unwrap();
     schedule.note(&shares, sent, &Round::default(), 0);

@@ -11,7 +11,7 @@ fn hang_or_succeed(id: &str, _: &AttemptState) -> (Duration, Verdict) {
 
 fn taking_turns(driver: MemoryDriver, script: Script) -> Rig {
     let takes_turns = Some(Arc::new(AtomicBool::new(true)));
-    Rig::with(driver, Discipline { takes_turns, has_lanes: false }, script)
+    Rig::with(driver, Discipline { takes_turns, ..Discipline::default() }, script)
 }
 
 fn ids(tenant: &str, count: usize) -> impl Iterator<Item = String> {
@@ -118,7 +118,7 @@ async fn a_failed_survey_is_made_again_and_ends_an_idle_run() {
 #[tokio::test(start_paused = true)]
 async fn until_the_index_is_built_jobs_run_in_the_order_in_which_they_fell_due() {
     let is_indexed = Arc::new(AtomicBool::new(false));
-    let discipline = Discipline { takes_turns: Some(is_indexed.clone()), has_lanes: false };
+    let discipline = Discipline { takes_turns: Some(is_indexed.clone()), ..Discipline::default() };
     let rig = Rig::with(MemoryDriver::new(), discipline, succeed);
     rig.add(ids("flood", 100).chain(ids("quiet", 1))).await;
     rig.start(settings(2, &[]), Until::Stopped);

@@ -185,6 +185,11 @@ impl<B: Backend<DB: Binds>> AdminDriver for SqlDriver<B> {
                  WHERE state = 'done' AND {IN_QUEUES} AND due_at >= @cursor_time AND due_at <= {now} ORDER BY due_at LIMIT @max",
                 by_index("expiry")
             ))),
+            Selection::Unplaced => Some(Sql::new(format!(
+                "SELECT received_at AS ordered_by, {CANDIDATE} FROM tower_webhook_inbox AS job {}
+                 WHERE state = 'blocked' AND lane_position IS NULL AND {IN_QUEUES} ORDER BY seq LIMIT @max",
+                by_index("unplaced")
+            ))),
             Selection::Keys(keys) => {
                 let select = format!(
                     "SELECT received_at AS ordered_by, {CANDIDATE} FROM tower_webhook_inbox AS job WHERE key {} AND {IN_QUEUES}",

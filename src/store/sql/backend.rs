@@ -1,24 +1,17 @@
-//! What each database implements, and the tasks that a store runs on it.
+//! What each database implements.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, Weak, atomic::AtomicBool},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use tokio::runtime::Handle;
-
+#[cfg(feature = "outbox")]
+use super::outbox::{Publication, Stored};
 use super::{
-    claims::{Answer, Call, Claims, DoCalls},
-    dialect::SetUp,
+    claims::{Answer, Call, DoCalls},
     rows::Columns,
 };
 use crate::{
-    queue::{self, Access, AdminDriver, Fetch, Finished, NewJob, Queues, Round},
-    util::batcher::{Batcher, DatabaseError},
+    queue::{self, Access, Fetch, Finished, NewJob, Round},
+    util::batcher::DatabaseError,
 };
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) type Query<DB> = sqlx::query::Query<'static, DB, <DB as sqlx::Database>::Arguments>;
 pub(super) type Rows<DB> = Vec<<DB as sqlx::Database>::Row>;
@@ -58,6 +51,12 @@ pub(super) trait Backend: Send + Sync + Sized + 'static {
         jobs: &[&NewJob],
     ) -> impl Future<Output = Result<Vec<Answer>, DatabaseError>> + Send;
 
+    #[cfg(feature = "outbox")]
+    fn publish(
+        &self,
+        publication: Publication<'_>,
+    ) -> impl Future<Output = Result<Stored, DatabaseError>> + Send;
+
     fn finish_and_fetch(
         &self,
         queue: &str,
@@ -66,6 +65,7 @@ pub(super) trait Backend: Send + Sync + Sized + 'static {
     ) -> impl Future<Output = Result<Round, DatabaseError>> + Send;
 }
 
+#[cfg_attr(not(feature = "outbox"), expect(dead_code, reason = "the outbox uses the rest"))]
 pub(super) struct Fragments {
     /// The database's clock, in milliseconds since 1970.
     pub(super) now: &'static str,
@@ -82,6 +82,12 @@ pub(super) struct Fragments {
     pub(super) held_path: &'static str,
     /// Follows a column, and tests whether it is among the results of a query, by looking each up.
     pub(super) in_query: fn(&str) -> String,
+    /// A condition that is always true, and gives a row's `body` time to cross a slow link.
+    pub(super) allow_download: &'static str,
+    /// A query of the `name` of the schema that has the tables, quoted for use in SQL.
+    pub(super) schema: &'static str,
+    /// The bytes of a text.
+    pub(super) utf8: fn(&str) -> String,
     /// Follows a column, and tests whether it is among the numbers of the JSON list `@ids`.
     pub(super) in_json_numbers: &'static str,
     /// Likewise for the texts of the JSON list with the given name.
@@ -107,60 +113,5 @@ pub(super) struct Fragments {
 impl<B: Backend> DoCalls for B {
     fn do_calls<'a>(&'a self, calls: &'a [&'a Call]) -> queue::DriverFuture<'a, Vec<Answer>> {
         Box::pin(self.claims(calls))
-    }
-}
-
-/// What the clones of a store share. The type of the database is erased.
-pub(crate) struct Database {
-    pub(super) claims: Batcher<Claims>,
-    /// For the sweeper and for operators' changes.
-    pub(crate) maintenance: Arc<dyn AdminDriver>,
-    /// For operators' queries and the metrics.
-    pub(crate) reader: Arc<dyn AdminDriver>,
-    pub(crate) runtime: Handle,
-    /// Set once the inbox has all its indexes.
-    pub(crate) is_indexed: Arc<AtomicBool>,
-    /// Why the store can remember ids but cannot hold an inbox, if that is so.
-    pub(crate) unusable_inbox: Option<String>,
-    /// The name of the scheme of each inbox that has been built on this store, by the inbox's name.
-    pub(crate) inbox_schemes: Mutex<HashMap<String, String>>,
-}
-
-impl Database {
-    pub(super) fn start<B: Backend>(
-        connection: Arc<B>,
-        driver: fn(Arc<B>) -> Arc<dyn AdminDriver>,
-        set_up: SetUp,
-        unusable_inbox: Option<String>,
-    ) -> Arc<Self> {
-        let runtime = Handle::current();
-        let maintenance = driver(connection.new_connection(Access::Write));
-        if set_up == SetUp::Migrate {
-            runtime.spawn(sweep(Arc::downgrade(&maintenance), unusable_inbox.is_none()));
-        }
-        Arc::new(Self {
-            reader: driver(connection.new_connection(Access::Read)),
-            claims: Batcher::start(Claims(connection), &runtime),
-            maintenance,
-            runtime,
-            is_indexed: Arc::default(),
-            unusable_inbox,
-            inbox_schemes: Mutex::default(),
-        })
-    }
-}
-
-/// Reclaims the space of expired rows until the store is dropped. No answer depends on it, because
-/// every query takes an expired row for absent.
-async fn sweep(driver: Weak<dyn AdminDriver>, has_inbox: bool) {
-    while let Some(driver) = driver.upgrade() {
-        if let Err(error) = queue::sweep(&*driver, has_inbox).await {
-            tracing::warn!(target: "tower_webhook", %error, "expired events were not swept");
-        }
-        if has_inbox && let Err(error) = queue::finish_resuming(&*driver, &Queues::All).await {
-            tracing::warn!(target: "tower_webhook", %error, "some resumed events are not due again yet");
-        }
-        drop(driver);
-        tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }

@@ -12,6 +12,11 @@ use super::{Database, rows::Columns};
 use crate::{
     attempt::AttemptState, error::StoreError, store::OPEN_TIMEOUT, util::batcher::DatabaseError,
 };
+#[cfg(feature = "outbox")]
+use crate::{
+    queue::DriverFuture,
+    store::sql::outbox::{Publication, Stored},
+};
 
 /// `sqlx::Postgres` or `sqlx::Sqlite`. It cannot be implemented for others.
 pub trait SqlDatabase: sqlx::Database {
@@ -44,6 +49,10 @@ pub struct Dialect<DB: sqlx::Database> {
     /// it. It fails if that transaction has ended.
     pub(crate) fence:
         for<'a> fn(&'a mut DB::Connection, &'a AttemptState) -> BoxFuture<'a, sqlx::Result<bool>>,
+    /// Stores the outbox's messages on a caller's connection, whole or not at all.
+    #[cfg(feature = "outbox")]
+    pub(crate) publish:
+        for<'a> fn(&'a mut DB::Connection, Publication<'a>) -> DriverFuture<'a, Stored>,
 }
 
 /// What opening a store may do to the database.

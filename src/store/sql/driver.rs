@@ -19,14 +19,14 @@ use crate::{
     key::Key,
     queue::{
         Access, Driver, DriverFuture, Enqueued, Fetch, Finished, Group, HeadCheck, JobDetails,
-        JobId, LeasedJob, Millis, NewJob, Queues, Round, Survey,
+        JobId, Kind, LeasedJob, Millis, NewJob, Queues, Round, Survey,
     },
     store::Record,
     util::{batcher::DatabaseError, time::millis},
 };
 
-/// The condition of a query whose `@queue` is the queue's name, or NULL for every queue.
-pub(super) const IN_QUEUES: &str = "(@queue IS NULL OR endpoint = @queue)";
+/// The condition of a query whose `@queue` is the queue's name, or NULL for every queue but `@except`.
+pub(super) const IN_QUEUES: &str = "(@queue IS NULL AND endpoint <> @except OR endpoint = @queue)";
 
 /// The condition of the index for lanes.
 pub(super) const IN_LANE: &str = "lane_position IS NOT NULL AND state <> 'done'";
@@ -193,13 +193,14 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
                 .text("@tokens", &tokens)
                 .integer("@lease", millis(duration) as i64)
         };
-        self.run(Access::Write, queries.map(bind), |tables| {
+        self.run(Access::Write, queries.map(bind), |[claims, jobs]| {
             let is_renewed = |lease: &&LeasedJob| {
                 let token = lease.token.to_string();
                 let has = |row: &<B::DB as sqlx::Database>::Row, column, value: &str| {
                     row.text(column).is_ok_and(|text| text == Some(value))
                 };
-                tables.iter().all(|rows| {
+                let has_claim = Kind::of(&lease.key) == Kind::Inbox;
+                has_claim.then_some(&claims).into_iter().chain([&jobs]).all(|rows| {
                     rows.iter()
                         .any(|row| has(row, "key", lease.key.as_str()) && has(row, "token", &token))
                 })
@@ -208,14 +209,26 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
         })
     }
 
-    fn bodies<'a>(&'a self, jobs: &'a [JobId]) -> DriverFuture<'a, Vec<(JobId, Bytes)>> {
-        let ids = Value::from_iter(jobs.iter().map(|id| id.0)).to_string();
-        let select = format!(
-            "SELECT seq, body FROM tower_webhook_requests WHERE seq {}",
-            B::SQL.in_json_numbers
-        );
-        self.run(Access::Read, [Sql::new(select).text("@ids", ids)], |[rows]| {
-            rows.into_iter().map(|row| Ok((row.id()?, row.body()?.unwrap_or_default()))).collect()
+    fn bodies<'a>(&'a self, jobs: &'a [(JobId, Key)]) -> DriverFuture<'a, Vec<(JobId, Bytes)>> {
+        let Fragments { in_json_numbers, in_json_texts, allow_download, .. } = B::SQL;
+        let select = match jobs.first().map(|(_, key)| Kind::of(key)) {
+            Some(Kind::Outbox) => Sql::new(format!(
+                "SELECT seq, (SELECT body FROM tower_webhook_messages AS message WHERE message.key = job.sender_id AND {allow_download}) AS body
+                 FROM tower_webhook_inbox AS job WHERE key {}",
+                in_json_texts("@keys")
+            ))
+            .text("@keys", Value::from_iter(jobs.iter().map(|(_, key)| key.as_str())).to_string()),
+            _ => Sql::new(format!(
+                "SELECT seq, body FROM tower_webhook_requests WHERE seq {in_json_numbers} AND {allow_download}"
+            ))
+            .text("@ids", Value::from_iter(jobs.iter().map(|(id, _)| id.0)).to_string()),
+        };
+        self.run(Access::Read, [select], |[rows]| {
+            let found = |row: <B::DB as sqlx::Database>::Row| {
+                let id = row.id()?;
+                Ok(row.body()?.map(|body| (id, body)))
+            };
+            rows.into_iter().map(found).filter_map(Result::transpose).collect()
         })
     }
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Greater than every character of a key.
-pub(super) const AFTER_KEYS: char = '~';
+pub(crate) const AFTER_KEYS: char = '~';
 
 /// The outcome of the latest attempt at `job`. It is empty if none was recorded.
 const LAST_OUTCOME: &str = "(SELECT coalesce(outcome, '') FROM tower_webhook_attempts AS attempt
@@ -40,7 +40,11 @@ impl Search<'_> {
                 branches.push(format!("SELECT * FROM ({}) AS branch", select(*state, &from)));
             }
         }
-        let with = self.filter.id.as_ref().map(|_| self.keys_with_id()).unwrap_or_default();
+        let with = match (&self.filter.messages, &self.filter.id) {
+            (Some(_), _) => self.keys_of_messages(),
+            (None, Some(_)) => self.keys_with_id(),
+            (None, None) => String::new(),
+        };
         (!branches.is_empty())
             .then(|| self.bind(format!("{with} {}", merge(&branches.join(" UNION ALL ")))))
     }
@@ -56,7 +60,7 @@ impl Search<'_> {
         let unlabelled = range("unlabelled", "type_action IS NULL");
         let is_named = |name: &Option<String>| name.as_ref().is_some_and(|name| !name.is_empty());
         let by_state = (by_index("list"), format!("state = '{state}'"));
-        if filter.id.is_some() {
+        if filter.id.is_some() || filter.messages.is_some() {
             vec![(
                 String::new(),
                 format!("key {} AND {of_state}", in_query("SELECT key FROM with_id")),
@@ -135,16 +139,26 @@ impl Search<'_> {
         )
     }
 
+    /// The table `with_id` for the outbox, whose deliveries all name their message.
+    fn keys_of_messages(&self) -> String {
+        format!(
+            "WITH with_id (key) AS MATERIALIZED (
+                 SELECT key FROM tower_webhook_inbox {} WHERE sender_id BETWEEN @first_message AND @last_message)",
+            (self.sql.by_index)("by_id")
+        )
+    }
+
     fn bind(&self, text: String) -> Sql {
-        let Filter { id, tenant, event_type, outcome, since, before, after, only, .. } =
-            self.filter;
+        let Filter {
+            id, tenant, event_type, outcome, since, before, after, only, messages, ..
+        } = self.filter;
         let field = |text: &Option<String>| Key::field(text.as_deref().unwrap_or_default());
         let before = Cursor { time: before.map_or(Millis(i64::MAX), Millis::from), id: JobId(0) };
         let end = after.map_or(before, |after| after.min(before));
         let keys_start = match (self.queues, tenant) {
             (Queues::One(queue), Some(_)) => format!("{}:{}:", Key::field(queue), field(tenant)),
             (Queues::One(queue), None) => format!("{}:", Key::field(queue)),
-            (Queues::All | Queues::Nothing, _) => String::new(),
+            _ => String::new(),
         };
         let recorded = outcome.filter(|outcome| {
             !matches!(outcome, AttemptOutcome::Running | AttemptOutcome::Interrupted)
@@ -152,6 +166,8 @@ impl Search<'_> {
         Sql::new(text)
             .queues(self.queues)
             .text("@id", field(id))
+            .optional_text("@first_message", messages.as_ref().map(|keys| &**keys.start()))
+            .optional_text("@last_message", messages.as_ref().map(|keys| &**keys.end()))
             .text("@keys_end", format!("{keys_start}{AFTER_KEYS}"))
             .text("@keys_start", keys_start)
             .text("@tenant", field(tenant))

@@ -6,9 +6,12 @@
 mod admin;
 mod backend;
 mod claims;
+mod database;
 mod dialect;
 mod driver;
 mod filter;
+#[cfg(feature = "outbox")]
+pub(crate) mod outbox;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
@@ -20,7 +23,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use sqlx::Pool;
 
-pub(crate) use self::backend::Database;
+pub(crate) use self::database::Database;
+#[cfg(feature = "outbox")]
+pub(crate) use self::database::SWEEP_INTERVAL;
 pub use self::dialect::SqlDatabase;
 use self::{
     claims::{Action, Answer, Call},

@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, Encode, Type};
 
 use super::backend::Query;
-use crate::queue::{Cursor, Queues};
+use crate::queue::{Cursor, OUTBOX, Queues};
 
 /// A query that is being given its values. No name may be the start of another in the same query.
 pub(super) struct Sql {
@@ -38,15 +38,16 @@ impl Sql {
         self.with(name, Value::Bytes(value.into()))
     }
 
-    /// Gives `@queue` the one queue that is meant, or NULL for every queue.
+    /// Gives `@queue` the one queue that is meant, or NULL for every queue but `@except`.
     pub(super) fn queues(self, queues: &Queues) -> Self {
+        let except = if matches!(queues, Queues::Inboxes) { OUTBOX } else { "" };
         let name = match queues {
-            Queues::All => None,
+            Queues::All | Queues::Inboxes => None,
             Queues::One(name) => Some(name.to_string()),
             // No queue has a blank name.
             Queues::Nothing => Some(String::new()),
         };
-        self.with("@queue", Value::Text(name))
+        self.with("@queue", Value::Text(name)).text("@except", except)
     }
 
     /// Gives `@cursor_time` and `@cursor_id`.

@@ -1,12 +1,11 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use http::{
     HeaderValue, Method, Request, StatusCode,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING, USER_AGENT},
 };
-use http_body_util::{BodyExt, Limited};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 use tower_webhook::{RequestBody, testing::Delivery};
 
 use crate::{
@@ -119,20 +118,11 @@ async fn attempt(
     request: Request<RequestBody>,
     deadline: Instant,
 ) -> Result<(StatusCode, String)> {
-    // The signature is cut out of the reason, because for some senders it is the secret itself.
-    let signature = request.headers().values().find(|value| value.is_sensitive());
-    let signature = signature.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let response = timeout_at(deadline, client.request(request)).await;
-    let (head, body) = response.map_err(|_| anyhow!("timed out"))??.into_parts();
-    let reason = if head.status.is_redirection() {
-        "a redirect is not followed".into()
-    } else if !head.status.is_success()
-        && let Ok(Ok(body)) = timeout_at(deadline, Limited::new(body, MAX_REASON).collect()).await
-    {
-        let reason = String::from_utf8_lossy(&body.to_bytes()).trim().to_owned();
-        signature.iter().fold(reason, |reason, signature| reason.replace(signature, "…"))
-    } else {
-        String::new()
+    let reply = client.exchange(request, deadline).await?;
+    let reason = match reply.status {
+        status if status.is_redirection() => "a redirect is not followed".into(),
+        status if status.is_success() || reply.text.len() > MAX_REASON => String::new(),
+        _ => reply.text,
     };
-    Ok((head.status, reason))
+    Ok((reply.status, reason))
 }

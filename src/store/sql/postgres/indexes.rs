@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::{connection::open_connection, set_up::query};
 use crate::{
     error::StoreError,
-    store::sql::{backend::Database, dialect::Index},
+    store::sql::{Database, dialect::Index},
     util::batcher::DatabaseError,
 };
 

@@ -7,6 +7,8 @@ mod claims;
 mod connection;
 mod indexes;
 mod literal;
+#[cfg(feature = "outbox")]
+mod publish;
 mod queue;
 mod set_up;
 mod transaction;
@@ -17,11 +19,13 @@ use std::sync::Arc;
 use sqlx::{Pool, Postgres};
 
 use self::connection::Connection;
+#[cfg(feature = "outbox")]
+use super::outbox::{Publication, Stored};
 use super::{
-    backend::{Backend, Database, Fragments, Query, Rows},
+    Database,
+    backend::{Backend, Fragments, Query, Rows},
     claims::{Answer, Call},
     dialect::{Dialect, SetUp, SqlDatabase, in_time},
-    driver::SqlDriver,
 };
 use crate::{
     error::StoreError,
@@ -37,13 +41,15 @@ impl SqlDatabase for Postgres {
         open: |pool, mode| Box::pin(open(pool, mode)),
         begin: |pool, lease, _| Box::pin(transaction::begin(pool, lease)),
         fence: |connection, attempt| Box::pin(transaction::fence(connection, attempt)),
+        #[cfg(feature = "outbox")]
+        publish: |connection, publication| Box::pin(publish::inside(connection, publication)),
     };
 }
 
 async fn open(pool: Pool<Postgres>, mode: SetUp) -> Result<Arc<Database>, StoreError> {
     let unusable_inbox = in_time(set_up::run(&pool, mode)).await?;
     let connection = Arc::new(Connection::to(pool.clone()));
-    let database = Database::start(connection, SqlDriver::on, mode, unusable_inbox);
+    let database = Database::start(connection, mode, unusable_inbox);
     if mode == SetUp::Migrate && database.unusable_inbox.is_none() {
         indexes::build_in_background(pool, &database).await;
     }
@@ -63,9 +69,10 @@ impl Backend for Connection {
         row_id: "ctid",
         held_path: "held.path",
         in_query: |query| format!("= ANY (ARRAY({query}))"),
-        // This selects the bodies that a worker reads, which need time to cross a slow link.
-        in_json_numbers: "= ANY (ARRAY(SELECT jsonb_array_elements_text(@ids::jsonb)::bigint))
-            AND tower_webhook_allow_download_3(length(body))",
+        in_json_numbers: "= ANY (ARRAY(SELECT jsonb_array_elements_text(@ids::jsonb)::bigint))",
+        allow_download: "tower_webhook_allow_download_3(length(body))",
+        schema: "SELECT relnamespace::regnamespace::text AS name FROM pg_class WHERE oid = 'tower_webhook_messages'::regclass",
+        utf8: |text| format!("convert_to({text}, 'UTF8')"),
         in_json_texts: |list| format!("= ANY (ARRAY(SELECT jsonb_array_elements_text({list}::jsonb)))"),
         picked: "SELECT job.ctid AS place, rank, decode(type_action, 'hex') AS new_type_action, sender_id AS new_sender_id
             FROM jsonb_to_recordset(@calls::jsonb)
@@ -116,6 +123,11 @@ impl Backend for Connection {
 
     async fn enqueue(&self, queue: &str, jobs: &[&NewJob]) -> Result<Vec<Answer>, DatabaseError> {
         queue::enqueue(self, queue, jobs).await
+    }
+
+    #[cfg(feature = "outbox")]
+    async fn publish(&self, publication: Publication<'_>) -> Result<Stored, DatabaseError> {
+        publish::alone(self, publication).await
     }
 
     async fn finish_and_fetch(

@@ -28,7 +28,7 @@ const FINISH_AND_FETCH: &str = "SELECT * FROM ROWS FROM (
         queue => $1, tenants => $19, due_from => $20, max_jobs => $21, new_token => $22, lease => $23, max_body => $24))";
 
 /// One value of each item, as an array to bind.
-fn each<'a, I, T>(items: &[&'a I], value: impl Fn(&'a I) -> T) -> Vec<T> {
+pub(super) fn each<'a, I, T>(items: &[&'a I], value: impl Fn(&'a I) -> T) -> Vec<T> {
     items.iter().map(|item| value(item)).collect()
 }
 

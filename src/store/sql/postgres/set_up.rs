@@ -35,6 +35,7 @@ macro_rules! functions {
             "functions/lanes.sql",
             "functions/pauses.sql",
             "functions/jobs.sql",
+            "functions/messages.sql",
             "functions/download.sql",
             "functions/settings.sql",
             "functions/rights.sql"
@@ -67,7 +68,8 @@ const EXPOSED_TABLES: &str = r"SELECT FROM pg_class, aclexplode(relacl), pg_role
 
 const KEY_FUNCTIONS: &str = "'tower_webhook_begin_3', 'tower_webhook_claim_3', 'tower_webhook_complete_3', 'tower_webhook_remove_3', 'tower_webhook_peek_3'";
 const JOB_FUNCTIONS: &str = "'tower_webhook_enqueue_3', 'tower_webhook_finish_3', 'tower_webhook_fetch_3', 'tower_webhook_allow_download_3',
-    'tower_webhook_lock_lanes_3', 'tower_webhook_try_lanes_3', 'tower_webhook_advance_lanes_3', 'tower_webhook_is_paused_3'";
+    'tower_webhook_lock_lanes_3', 'tower_webhook_try_lanes_3', 'tower_webhook_advance_lanes_3', 'tower_webhook_is_paused_3',
+    'tower_webhook_publish_3', 'tower_webhook_begin_deliveries_3'";
 const KEY_TABLES: &str = "'tower_webhook_events'";
 const JOB_TABLES: &str = "'tower_webhook_inbox', 'tower_webhook_requests', 'tower_webhook_attempts', 'tower_webhook_queues', 'tower_webhook_owed_hooks', 'tower_webhook_pauses'";
 

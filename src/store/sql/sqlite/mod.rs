@@ -7,6 +7,8 @@ mod disk;
 mod files;
 #[cfg(unix)]
 mod privacy;
+#[cfg(feature = "outbox")]
+mod publish;
 mod queue;
 mod set_up;
 mod statistics;
@@ -17,11 +19,13 @@ use std::sync::{Arc, atomic::Ordering};
 use sqlx::{Pool, Sqlite};
 
 use self::{connection::Connection, disk::Write};
+#[cfg(feature = "outbox")]
+use super::outbox::{Publication, Stored};
 use super::{
-    backend::{Backend, Database, Fragments, Query, Rows},
+    Database,
+    backend::{Backend, Fragments, Query, Rows},
     claims::{Answer, Call},
     dialect::{Dialect, SetUp, SqlDatabase, in_time},
-    driver::SqlDriver,
 };
 use crate::{
     error::StoreError,
@@ -37,6 +41,8 @@ impl SqlDatabase for Sqlite {
         open: |pool, mode| Box::pin(open(pool, mode)),
         begin: |pool, _, unfenced| Box::pin(transaction::begin(pool, unfenced)),
         fence: |connection, attempt| Box::pin(transaction::fence(connection, attempt)),
+        #[cfg(feature = "outbox")]
+        publish: |connection, publication| Box::pin(publish::inside(connection, publication)),
     };
 }
 
@@ -44,7 +50,7 @@ async fn open(pool: Pool<Sqlite>, mode: SetUp) -> Result<Arc<Database>, StoreErr
     let mut connection = in_time(set_up::run(&pool, mode)).await?;
     set_up::build_indexes(&mut connection, mode).await?;
     let connection = Arc::new(in_time(Connection::new(pool, connection)).await?);
-    let database = Database::start(connection, SqlDriver::on, mode, None);
+    let database = Database::start(connection, mode, None);
     database.is_indexed.store(true, Ordering::Relaxed);
     Ok(database)
 }
@@ -62,6 +68,9 @@ impl Backend for Connection {
         held_path: "(SELECT kept.path FROM tower_webhook_paths AS kept WHERE kept.key = held.key)",
         in_query: |query| format!("IN ({query})"),
         in_json_numbers: "IN (SELECT value FROM json_each(@ids))",
+        allow_download: "true",
+        schema: "SELECT 'main' AS name",
+        utf8: |text| format!("CAST({text} AS BLOB)"),
         in_json_texts: |list| format!("IN (SELECT value FROM json_each({list}))"),
         picked: "SELECT seq AS place, value ->> 'rank' AS rank,
                 CAST(unhex(value ->> 'type_action') AS BLOB) AS new_type_action, value ->> 'sender_id' AS new_sender_id
@@ -114,6 +123,11 @@ impl Backend for Connection {
 
     async fn enqueue(&self, queue: &str, jobs: &[&NewJob]) -> Result<Vec<Answer>, DatabaseError> {
         queue::enqueue(self, queue, jobs).await
+    }
+
+    #[cfg(feature = "outbox")]
+    async fn publish(&self, publication: Publication<'_>) -> Result<Stored, DatabaseError> {
+        publish::alone(self, publication).await
     }
 
     async fn finish_and_fetch(

@@ -12,7 +12,7 @@ use super::{
     disk::Write,
 };
 use crate::{
-    queue::{Fetch, Finished, NewJob, NotRecorded, Round, Share},
+    queue::{Fetch, Finished, Kind, NewJob, NotRecorded, Round, Share},
     store::sql::{
         claims::{Action, Answer},
         rows::{self, Columns, next_columns, path_column},
@@ -24,6 +24,8 @@ use crate::{
 const ENQUEUE: &str = include_str!("queries/enqueue.sql");
 const FINISH: &str = include_str!("queries/finish.sql");
 const BEGIN_ATTEMPTS: &str = include_str!("queries/begin_attempts.sql");
+const FETCHED_EVENTS: &str = include_str!("queries/fetched_events.sql");
+const FETCHED_DELIVERIES: &str = include_str!("queries/fetched_deliveries.sql");
 pub(super) const ADVANCE_LANES: &str = include_str!("queries/advance_lanes.sql");
 pub(super) const IS_PAUSED: &str = include_str!("queries/is_paused.sql");
 
@@ -159,10 +161,13 @@ async fn fetch_and_commit(
         list.push(object);
     }
     let [write, write_paths, _] = changes(claims.iter().copied());
-    let begin_attempts = if list.is_empty() { "" } else { BEGIN_ATTEMPTS };
-    let last = script(&[write, write_paths, begin_attempts, COMMIT], &list.into())
-        .integer("@max_body", fetch.max_body_bytes as i64)
-        .bound();
+    let pieces: &[_] = match Kind::of_queue(queue) {
+        _ if list.is_empty() => &[COMMIT],
+        Kind::Inbox => &[write, write_paths, BEGIN_ATTEMPTS, FETCHED_EVENTS, COMMIT],
+        Kind::Outbox => &[BEGIN_ATTEMPTS, FETCHED_DELIVERIES, COMMIT],
+    };
+    let last =
+        script(pieces, &list.into()).integer("@max_body", fetch.max_body_bytes as i64).bound();
     let jobs = rows::jobs(&session.commit(last).await?, fetch);
     Ok(Round { jobs, parked, not_recorded: Vec::new() })
 }

@@ -218,6 +218,11 @@ BEGIN
         END LOOP;
     END IF;
 
+    IF queue = '@outbox' THEN
+        RETURN QUERY SELECT * FROM tower_webhook_begin_deliveries_3(places, new_token, lease, max_body);
+        RETURN;
+    END IF;
+
     SELECT array_agg(key), array_agg(path), array_agg(due_at),
         sum((SELECT length(body) FROM tower_webhook_requests WHERE seq = due.seq AND length(body) <= max_body))
     INTO keys, paths, due_times, download FROM tower_webhook_inbox AS due WHERE ctid = ANY (places);

@@ -6,6 +6,9 @@
 CREATE INDEX IF NOT EXISTS tower_webhook_inbox_lanes ON tower_webhook_inbox (lane, lane_position)
 WHERE lane_position IS NOT NULL AND state <> 'done';
 
+CREATE INDEX IF NOT EXISTS tower_webhook_inbox_unplaced ON tower_webhook_inbox (seq)
+WHERE state = 'blocked' AND lane_position IS NULL;
+
 CREATE INDEX IF NOT EXISTS tower_webhook_inbox_failed_heads ON tower_webhook_inbox (endpoint, seq)
 WHERE lane_position IS NOT NULL AND attempts > 0 AND state IN ('pending', 'dead');
 

@@ -21,6 +21,51 @@ CREATE TABLE tower_webhook_pauses (
     PRIMARY KEY (endpoint, tenant, event_type)
 );
 
+-- The outbox's receivers. `sealed` is everything that a worker needs to send, encrypted.
+CREATE TABLE tower_webhook_endpoints (
+    id             text COLLATE "C" PRIMARY KEY,
+    tenant         text COLLATE "C" NOT NULL,  -- as it stands in a key
+    created_at     bigint NOT NULL,
+    version        bigint NOT NULL DEFAULT 1,
+    settings       bytea NOT NULL,  -- JSON, with no secret
+    sealed         text COLLATE "C" NOT NULL,
+    lane_salt      bigint NOT NULL,  -- makes each endpoint's lanes its own
+    next_slot      bigint NOT NULL DEFAULT 0,  -- under a rate limit, when the next attempt may begin, in microseconds
+    failing_since  bigint,
+    last_failed_at bigint,
+    disabled_at    bigint,
+    disabled_for   text COLLATE "C",  -- gone or failing
+    disabled_by    text COLLATE "C"  -- the key of the delivery whose attempt disabled it
+);
+CREATE INDEX tower_webhook_endpoints_by_tenant ON tower_webhook_endpoints (tenant, id);
+
+-- A pattern is a type, the start of types followed by .*, or * alone.
+CREATE TABLE tower_webhook_subscriptions (
+    tenant   text COLLATE "C" NOT NULL,
+    pattern  text COLLATE "C" NOT NULL,
+    endpoint text COLLATE "C" NOT NULL,
+    PRIMARY KEY (tenant, pattern, endpoint)
+);
+
+-- A message's deliveries are rows of tower_webhook_inbox whose endpoint is '@outbox', whose key is
+-- '@outbox:endpoint:id:tenant' and whose sender_id is the message's key. The `error` of each of their
+-- attempts is JSON, with the URL, the status and the start of the reply.
+CREATE TABLE tower_webhook_messages (
+    seq          bigint GENERATED ALWAYS AS IDENTITY,
+    key          text COLLATE "C" PRIMARY KEY,  -- id:tenant
+    tenant       text COLLATE "C" NOT NULL,
+    event_type   text COLLATE "C" NOT NULL,
+    content_type text COLLATE "C" NOT NULL,
+    lane         bigint,
+    published_at bigint NOT NULL,
+    expires_at   bigint NOT NULL,
+    sweep_at     bigint NOT NULL,  -- put off for as long as it has a delivery
+    body         bytea NOT NULL
+);
+CREATE INDEX tower_webhook_messages_by_tenant ON tower_webhook_messages (tenant, published_at, seq);
+CREATE INDEX tower_webhook_messages_expiry ON tower_webhook_messages (sweep_at);
+ALTER TABLE tower_webhook_messages ALTER body SET STORAGE EXTERNAL;
+
 -- Each role gets the rights on the new tables that it has on the inbox, since the application's role
 -- may not be the one that migrates.
 DO $$
@@ -31,7 +76,8 @@ BEGIN
         SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'tower_webhook_inbox'::regclass
     LOOP
-        EXECUTE format('GRANT %s ON tower_webhook_queues, tower_webhook_owed_hooks, tower_webhook_pauses TO %s', held.privilege_type, held.role);
+        EXECUTE format('GRANT %s ON tower_webhook_queues, tower_webhook_owed_hooks, tower_webhook_pauses,
+            tower_webhook_endpoints, tower_webhook_subscriptions, tower_webhook_messages TO %s', held.privilege_type, held.role);
     END LOOP;
 END
 $$;

@@ -45,4 +45,48 @@ CREATE TABLE tower_webhook_pauses (
     PRIMARY KEY (endpoint, tenant, event_type)
 ) WITHOUT ROWID;
 
+-- The outbox's receivers. `sealed` is everything that a worker needs to send, encrypted.
+CREATE TABLE tower_webhook_endpoints (
+    id             TEXT PRIMARY KEY,
+    tenant         TEXT NOT NULL,  -- as it stands in a key
+    created_at     INTEGER NOT NULL,
+    version        INTEGER NOT NULL DEFAULT 1,
+    settings       BLOB NOT NULL,  -- JSON, with no secret
+    sealed         TEXT NOT NULL,
+    lane_salt      INTEGER NOT NULL,  -- makes each endpoint's lanes its own
+    next_slot      INTEGER NOT NULL DEFAULT 0,  -- under a rate limit, when the next attempt may begin, in microseconds
+    failing_since  INTEGER,
+    last_failed_at INTEGER,
+    disabled_at    INTEGER,
+    disabled_for   TEXT,  -- gone or failing
+    disabled_by    TEXT  -- the key of the delivery whose attempt disabled it
+) WITHOUT ROWID;
+CREATE INDEX tower_webhook_endpoints_by_tenant ON tower_webhook_endpoints (tenant, id);
+
+-- A pattern is a type, the start of types followed by .*, or * alone.
+CREATE TABLE tower_webhook_subscriptions (
+    tenant   TEXT NOT NULL,
+    pattern  TEXT NOT NULL,
+    endpoint TEXT NOT NULL,
+    PRIMARY KEY (tenant, pattern, endpoint)
+) WITHOUT ROWID;
+
+-- A message's deliveries are rows of tower_webhook_inbox whose endpoint is '@outbox', whose key is
+-- '@outbox:endpoint:id:tenant' and whose sender_id is the message's key. The `error` of each of their
+-- attempts is JSON, with the URL, the status and the start of the reply.
+CREATE TABLE tower_webhook_messages (
+    seq          INTEGER PRIMARY KEY,
+    key          TEXT NOT NULL UNIQUE,  -- id:tenant
+    tenant       TEXT NOT NULL,
+    event_type   TEXT NOT NULL,
+    content_type TEXT NOT NULL,
+    lane         INTEGER,
+    published_at INTEGER NOT NULL,
+    expires_at   INTEGER NOT NULL,
+    sweep_at     INTEGER NOT NULL,  -- put off for as long as it has a delivery
+    body         BLOB NOT NULL
+);
+CREATE INDEX tower_webhook_messages_by_tenant ON tower_webhook_messages (tenant, published_at, seq);
+CREATE INDEX tower_webhook_messages_expiry ON tower_webhook_messages (sweep_at);
+
 UPDATE tower_webhook_format SET version = 3;

@@ -1,0 +1,117 @@
+//! The secrets with which an endpoint's deliveries are signed, and their rotation.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::error::{Result, require};
+use crate::{crypto::cipher::random, queue::Millis, secret::Secret};
+
+/// How long the old secret signs beside the new one, unless the caller says otherwise.
+pub(super) const OVERLAP: Duration = Duration::from_secs(24 * 3600);
+/// Secrets that sign at once. Each lengthens a header, and receivers limit how many they check.
+const MAX_SECRETS: usize = 5;
+const MAX_OVERLAP: Duration = Duration::from_secs(365 * 24 * 3600);
+
+const SHARED: &str = "whsec_";
+const PRIVATE: &str = "whsk_";
+
+/// What a receiver verifies deliveries with: a `whsec_` secret, or the `whpk_` half of a key pair.
+///
+/// It is wiped on drop, and `Debug` does not print it.
+#[derive(Clone)]
+pub struct EndpointSecret(Zeroizing<String>);
+
+/// Where an endpoint's next secret comes from.
+#[derive(Clone)]
+pub(super) enum NewSecret {
+    Shared,
+    KeyPair,
+    Given(Zeroizing<String>),
+}
+
+/// An endpoint's secrets, the oldest first. So under a scheme with room for one signature, the old
+/// secret signs until its overlap ends, and the receiver has time to add the new one.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Secrets(Vec<Entry>);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry {
+    text: Zeroizing<String>,
+    /// In milliseconds since 1970.
+    expires_at: Option<i64>,
+}
+
+impl EndpointSecret {
+    /// The text to show the endpoint's owner.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Secrets {
+    /// Adds a secret, and has the others sign for `overlap` at most. `None` makes one like the last.
+    pub(super) fn rotate(&mut self, new: Option<NewSecret>, overlap: Duration) -> Result<()> {
+        require(overlap <= MAX_OVERLAP, "the overlap is longer than a year")?;
+        let is_pair = self.0.last().is_some_and(|last| last.text.starts_with(PRIVATE));
+        let generate = |prefix| {
+            let mut text = Zeroizing::new(String::with_capacity(64) + prefix);
+            STANDARD.encode_string(&random::<32>()[..], &mut text);
+            text
+        };
+        let text = match new.unwrap_or(if is_pair { NewSecret::KeyPair } else { NewSecret::Shared })
+        {
+            NewSecret::Shared => generate(SHARED),
+            NewSecret::KeyPair => generate(PRIVATE),
+            NewSecret::Given(text) => text,
+        };
+        let now = SystemTime::now();
+        let (Millis(now), Millis(end)) = (now.into(), (now + overlap).into());
+        for entry in &mut self.0 {
+            entry.expires_at = Some(entry.expires_at.map_or(end, |own| own.min(end)));
+        }
+        self.0.retain(|entry| entry.expires_at > Some(now) && entry.text != text);
+        require(
+            self.0.len() < MAX_SECRETS,
+            format_args!(
+                "{MAX_SECRETS} secrets are in use already; wait until one expires, or rotate with no overlap"
+            ),
+        )?;
+        self.0.push(Entry { text, expires_at: None });
+        Ok(())
+    }
+
+    pub(super) fn for_signing(&self) -> impl Iterator<Item = Secret> {
+        self.0.iter().map(|Entry { text, expires_at }| {
+            let expires_at = expires_at.map(|time| Millis(time).into());
+            Secret { expires_at, ..Secret::new(text.as_str()) }
+        })
+    }
+
+    /// What verifies the newest secret's signatures.
+    pub(super) fn for_receiver(&self) -> EndpointSecret {
+        let text = self.0.last().map(|last| last.text.clone()).unwrap_or_default();
+        #[cfg(feature = "ed25519")]
+        if let Some(public) = crate::crypto::public_half(&text) {
+            return EndpointSecret(public.into());
+        }
+        EndpointSecret(text)
+    }
+}
+
+impl From<&EndpointSecret> for Secret {
+    fn from(secret: &EndpointSecret) -> Self {
+        Self::new(secret.expose())
+    }
+}
+
+impl fmt::Debug for EndpointSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EndpointSecret").finish_non_exhaustive()
+    }
+}
