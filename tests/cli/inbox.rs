@@ -7,7 +7,7 @@ use serde_json::json;
 use tower::ServiceExt;
 use tower_webhook::{
     WebhookLayer, scheme,
-    sqlx::{self, Connection, Database, Executor, FromRow, PgConnection, SqliteConnection},
+    sqlx::{PgConnection, SqliteConnection},
     store::SqliteStore,
 };
 
@@ -276,18 +276,6 @@ const EVERY_ACTION: [&str; 10] = [
     "pauses",
     "prune --older-than 1d",
 ];
-
-/// Runs `sql` on the store, and gives the first column of each row.
-async fn query<C: Connection>(store: &Store, sql: &'static str) -> Vec<String>
-where
-    for<'c> &'c mut C: Executor<'c, Database = C::Database>,
-    (String,): for<'r> FromRow<'r, <C::Database as Database>::Row>,
-{
-    let mut connection = C::connect(&store.0).await.unwrap();
-    let rows = sqlx::raw_sql(sql).fetch_all(&mut connection).await.unwrap();
-    connection.close().await.unwrap();
-    rows.iter().flat_map(<(String,)>::from_row).map(|(text,)| text).collect()
-}
 
 #[tokio::test]
 async fn the_wrong_database_and_an_older_format_are_named_and_left_as_they_are() {

@@ -8,6 +8,7 @@ mod inbox;
 mod interop;
 mod listen;
 mod ordering;
+mod outbox;
 mod overload;
 mod pauses;
 mod secrets;

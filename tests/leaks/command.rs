@@ -13,6 +13,7 @@ use tower_webhook::{scheme, testing};
 use crate::{
     UNUSABLE_SECRET, VERIFY_TOKEN, WRONG_PASSWORD, WRONG_SECRET,
     evidence::Source,
+    outbox::{HEADER_VALUE, KEY, OLD_KEY, generated},
     senders::subscription,
     servers::{output, wait_until},
     stores::faulty_urls,
@@ -27,6 +28,7 @@ fn secret() -> &'static str {
 fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tower-webhook"));
     command.args(arguments.split(' ')).env("WEBHOOK_SECRET", secret()).env_remove("WEBHOOK_STORE");
+    command.env("WEBHOOK_OUTBOX_KEY", KEY).env("WEBHOOK_OUTBOX_OTHER_KEYS", OLD_KEY);
     command
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn with_secrets() {
         run(&mut command(&arguments));
     }
     // Help shows the values of variables unless it is told not to.
-    for part in ["verify", "send", "listen", "inbox list"] {
+    for part in ["verify", "send", "listen", "inbox list", "outbox run"] {
         let url = format!("postgres://app:{WRONG_PASSWORD}@127.0.0.1/app");
         run(command(&format!("{part} --help")).env("WEBHOOK_STORE", url));
     }
@@ -64,6 +66,7 @@ pub(crate) fn with_stores(urls: &[String]) {
     for url in urls {
         for url in faulty_urls(url).iter().chain([url]) {
             run(&mut command(&format!("inbox list --store {url}")));
+            run(&mut command(&format!("outbox list --store {url}")));
         }
         let [.., wrong] = faulty_urls(url);
         run(command("listen --scheme gitlab --name a --addr 127.0.0.1:0")
@@ -135,5 +138,42 @@ pub(crate) fn listening(store: &str) {
     let key = entry["key"].as_str().unwrap();
     for rest in [&format!("show {key}"), &format!("show {key} --json"), "list", "count"] {
         assert!(!inbox(rest).contains(UNNAMED_TOKEN));
+    }
+}
+
+pub(crate) fn sending(store: &str) {
+    // It has another secret, so it refuses every delivery.
+    let receiver = Listener::start("--scheme standard");
+    let outbox = |rest: &str| command(&format!("outbox {rest} --store {store}"));
+    let loopback = "--allow-http --allow-network 127.0.0.1";
+    let add = format!("add http://{} --tenant command {loopback}", receiver.address);
+    for mistake in [
+        format!("-H authorization={HEADER_VALUE}"),
+        format!("-H authorization: {HEADER_VALUE}"),
+        format!("--secret-file {WRONG_SECRET}"),
+        format!("--secret-env {WRONG_SECRET}"),
+        format!("--secret {WRONG_SECRET}"),
+        format!("--secret={WRONG_SECRET}"),
+    ] {
+        run(&mut outbox(&format!("{add} {mistake}")));
+    }
+    for key in [UNUSABLE_SECRET.into(), format!("WEBHOOK_OUTBOX_KEY={KEY}")] {
+        run(outbox(&add).env("WEBHOOK_OUTBOX_KEY", key));
+    }
+
+    // It is this command's job to print the secret, so its output is not kept.
+    let added = output(&mut outbox(&format!("{add} -H x-outbox-token:{HEADER_VALUE} --json")));
+    assert!(!added.contains(HEADER_VALUE));
+    let added: serde_json::Value = serde_json::from_str(&added).unwrap();
+    generated(added["secret"].as_str().unwrap());
+    let id = added["id"].as_str().unwrap();
+
+    run(&mut outbox("publish --tenant command --type paid --id m1 --body /dev/null"));
+    assert!(run(&mut outbox(&format!("run --until-idle {loopback}"))).contains("401"));
+    for rest in
+        ["endpoints", "list", "show m1", &format!("update {id}"), &format!("test {id} {loopback}")]
+    {
+        run(&mut outbox(rest));
+        run(&mut outbox(&format!("{rest} --json")));
     }
 }

@@ -3,6 +3,7 @@
 
 mod command;
 mod evidence;
+mod outbox;
 mod search;
 mod senders;
 #[path = "../servers/mod.rs"]
@@ -41,19 +42,29 @@ async fn no_secret_or_password_is_in_anything_that_comes_out() {
     command::with_secrets();
     command::with_stores(&[postgres.url(), redis.url()]);
     command::listening(&postgres.url());
+    command::sending(&postgres.url());
     Source::Metrics.keep(metrics.render());
 
     let others = [WRONG_SECRET, UNUSABLE_SECRET, VERIFY_TOKEN, WRONG_PASSWORD, servers::PASSWORD];
-    let search =
-        Search::new(scheme::all().map(|scheme| testing::signing_secret(&scheme)).chain(others));
+    let outbox_secrets = outbox::secrets();
+    let others = others.into_iter().chain(outbox_secrets.iter().map(String::as_str));
+    let search = Search::new(
+        others.chain(scheme::all().map(|scheme| -> &str { testing::signing_secret(&scheme) })),
+    );
     // Each source must hold what is no secret, or nothing was captured.
     let landmarks: [(_, &[_]); 6] = [
-        (Source::Logs, &["sqlx::query", "outcome=Refused", "outcome=Queued"]),
-        (Source::Values, &["DeadLetter", "Diagnosis", "password authentication failed"]),
+        (Source::Logs, &["sqlx::query", "outcome=Refused", "outcome=Queued", "webhook_delivery"]),
+        (
+            Source::Values,
+            &["DeadLetter", "Diagnosis", "key is wrong", "password authentication failed"],
+        ),
         (Source::Replies, &["the webhook signature does not match", "a-challenge"]),
-        (Source::Metrics, &["outcome=\"LookupFailed\""]),
-        (Source::Stored, &["in-redis", "in-postgres", "in-sqlite", "idempotency-key"]),
-        (Source::Command, &["listening on", "idempotency-key", "does not match"]),
+        (Source::Metrics, &["outcome=\"LookupFailed\"", "webhook_outbox_attempts_total"]),
+        (
+            Source::Stored,
+            &["in-redis", "in-postgres", "in-sqlite", "x-outbox-token", "idempotency-key"],
+        ),
+        (Source::Command, &["listening on", "idempotency-key", "does not match", "x-outbox-token"]),
     ];
     let mut leaks = Vec::new();
     for (source, landmarks) in landmarks {

@@ -18,6 +18,7 @@ use tower_webhook::{
 use crate::{
     WRONG_PASSWORD,
     evidence::*,
+    outbox::through_the_outbox,
     senders::{received, send, talkative},
     servers::{PASSWORD, Postgres, Redis},
 };
@@ -120,6 +121,7 @@ pub(crate) async fn postgres(server: &Postgres) {
     let store = PostgresStore::connect(&server.url()).await.unwrap();
     let _ = inline("in-postgres", store.clone()).await;
     through_the_inbox(&store).await;
+    through_the_outbox(&store).await;
     // A pool of the user's own logs its statements.
     let pool = sqlx::PgPool::connect(&server.url()).await.unwrap();
     in_a_transaction(&shown(PostgresStore::from_pool(&pool).await.unwrap())).await;
@@ -151,6 +153,7 @@ pub(crate) async fn sqlite() {
     let store = SqliteStore::connect(&url).await.unwrap();
     let _ = inline("in-sqlite", store.clone()).await;
     through_the_inbox(&store).await;
+    through_the_outbox(&store).await;
     // The files, and not only the rows: the log and free pages keep what was deleted.
     for file in fs::read_dir(&folder).unwrap() {
         Source::Stored.keep(fs::read(file.unwrap().path()).unwrap());

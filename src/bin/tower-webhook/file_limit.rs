@@ -1,4 +1,4 @@
-//! Shares the process's limit on open files among the parts of `listen` that hold sockets.
+//! Shares the process's limit on open files among the parts of a server that hold sockets.
 //!
 //! Without shares, idle clients could take every file, and then neither the store nor the target
 //! could be reached.
@@ -10,6 +10,8 @@ const RESERVED: usize = 64;
 /// Clients' connections at most, however high the limit, because each has buffers in memory.
 const MAX_CONNECTIONS: usize = 4096;
 const MIN_CONNECTIONS: usize = 8;
+/// The limit at which the outbox's workers have their highest default concurrency.
+const OUTBOX_FILES: usize = 16_384;
 
 /// Who calls the `--forward` target, each call with a socket of its own.
 #[derive(Clone, Copy)]
@@ -30,14 +32,24 @@ pub(crate) fn max_connections(forwarding: Forwarding) -> Result<usize> {
         Forwarding::With { workers } => (RESERVED.saturating_add(workers), 2),
     };
     let files_for = |connections: usize| fixed.saturating_add(connections * per_connection);
-    let limit = raise_limit(files_for(MAX_CONNECTIONS));
-    let needed = files_for(MIN_CONNECTIONS);
+    let limit = raise_or_refuse(files_for(MAX_CONNECTIONS), files_for(MIN_CONNECTIONS))?;
+    Ok(((limit - fixed) / per_connection).min(MAX_CONNECTIONS))
+}
+
+/// Raises the soft limit for the outbox's workers. Without a `concurrency`, they choose one that fits.
+pub(crate) fn make_room_for_deliveries(concurrency: Option<usize>) -> Result<()> {
+    let needed = RESERVED.saturating_add(concurrency.unwrap_or(0));
+    raise_or_refuse(OUTBOX_FILES.max(needed), needed).map(drop)
+}
+
+fn raise_or_refuse(wanted: usize, needed: usize) -> Result<usize> {
+    let limit = raise_limit(wanted);
     ensure!(
         limit >= needed,
         "the process may open {limit} files and needs at least {needed}; \
          raise `ulimit -n`, or lower --concurrency"
     );
-    Ok(((limit - fixed) / per_connection).min(MAX_CONNECTIONS))
+    Ok(limit)
 }
 
 /// Raises the soft limit towards `wanted`, and gives the limit that then holds.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tower_webhook::inbox::{Cursor, Filter};
 
 use crate::output;
 
@@ -33,6 +34,24 @@ impl Format {
                 Self::Json => output::json(&serde_json::to_value(row)?),
                 Self::Text => output::line(row.line()),
             }
+        }
+        Ok(())
+    }
+
+    /// Prints up to `limit` rows, and holds only one page of them at a time.
+    pub(crate) async fn pages<R: Row, E: Into<anyhow::Error>>(
+        self,
+        mut filter: Filter,
+        limit: Option<usize>,
+        page: impl AsyncFn(Filter) -> Result<(Vec<R>, Option<Cursor>), E>,
+    ) -> Result<()> {
+        let mut left = limit.unwrap_or(usize::MAX);
+        self.heading::<R>();
+        while left > 0 {
+            let (rows, next) = page(filter.clone().limit(left)).await.map_err(Into::into)?;
+            self.rows(&rows)?;
+            let Some(next) = next else { break };
+            (filter, left) = (filter.after(next), left - rows.len());
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, stdin},
+    io::{BufRead, BufReader, Read, stdin},
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -55,6 +55,15 @@ fn bytes(source: impl Read, limit: u64) -> Result<Vec<u8>> {
     source.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, "it is larger than {} MiB", limit >> 20);
     Ok(bytes)
+}
+
+/// A file, or standard input for `-`, to read piece by piece.
+pub(crate) fn stream(path: &Path) -> Result<Box<dyn BufRead>> {
+    if path == "-" {
+        return Ok(Box::new(stdin().lock()));
+    }
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Box::new(BufReader::new(file)))
 }
 
 pub(crate) fn method(text: &str) -> Result<Method> {

@@ -4,6 +4,7 @@
 mod file_limit;
 mod input;
 mod output;
+mod signal;
 mod url;
 
 mod client;
@@ -15,6 +16,7 @@ mod sender;
 mod server;
 mod store;
 
+mod deliveries;
 mod entries;
 mod forward;
 mod log;

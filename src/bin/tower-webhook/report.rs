@@ -1,20 +1,29 @@
-//! What a command tells of its work on stored events.
+//! What a command tells of its work on stored events or deliveries.
 
 use std::{collections::HashSet, fmt::Display, process::ExitCode};
 
 use anyhow::Result;
-use tower_webhook::{Key, inbox::Change, store::StoreError};
+use tower_webhook::{Key, inbox::Change};
 
 use crate::{format::Format, output};
 
 pub(crate) struct Report {
     pub(crate) format: Format,
+    subject: Subject,
     has_missed: bool,
 }
 
+/// What a command's keys name.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Event,
+    Delivery,
+}
+
 impl Report {
-    pub(crate) fn new(is_json: bool) -> Self {
-        Self { format: if is_json { Format::Json } else { Format::Text }, has_missed: false }
+    pub(crate) fn new(subject: Subject, is_json: bool) -> Self {
+        let format = if is_json { Format::Json } else { Format::Text };
+        Self { format, subject, has_missed: false }
     }
 
     /// Says why something that was asked for was not done. The command then exits 1.
@@ -23,23 +32,27 @@ impl Report {
         self.has_missed = true;
     }
 
-    /// Applies `change` to each event, says why it left any alone, and counts the others.
-    pub(crate) async fn change_each(
+    /// Applies `change` to each key, says why it left any alone, and counts the others.
+    pub(crate) async fn change_each<E: Into<anyhow::Error>>(
         &mut self,
         keys: &[Key],
-        change: impl AsyncFn(&Key) -> Result<Change, StoreError>,
+        change: impl AsyncFn(&Key) -> Result<Change, E>,
     ) -> Result<u64> {
+        let (noun, if_done) = match self.subject {
+            Subject::Event => ("event", "; replay --force runs it again and repeats its effects"),
+            Subject::Delivery => ("delivery", ""),
+        };
         let mut changed = 0;
         for key in distinct(keys) {
-            match change(key).await? {
+            match change(key).await.map_err(Into::into)? {
                 Change::Made => changed += 1,
-                Change::NotFound => self.miss(format!("there is no event {key}")),
+                Change::NotFound => self.miss(format!("there is no {noun} {key}")),
                 Change::Running => self.miss(format!("{key} is running, so it was left alone")),
                 Change::Blocked => self.miss(format!(
-                    "{key} is blocked, so it keeps its place; `show` tells which event it waits for"
+                    "{key} is blocked, so it keeps its place; `show` tells which {noun} it waits for"
                 )),
                 Change::AlreadyDone => self.miss(format!(
-                    "{key} is done, so it was left alone; replay --force runs it again and repeats its effects"
+                    "{key} is done, so it was left alone{if_done}"
                 )),
                 _ => self.miss(format!("{key} was left alone")),
             }

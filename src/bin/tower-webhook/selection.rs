@@ -1,4 +1,4 @@
-//! The flags that pick events.
+//! The flags that pick events or deliveries.
 
 use std::time::SystemTime;
 
@@ -6,10 +6,10 @@ use tower_webhook::inbox::{AttemptOutcome, Filter, State};
 
 use crate::input;
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 #[group(id = "filters")]
 pub(crate) struct Selection {
-    /// Only those with this id of the sender's
+    /// Only those with this id of the event or message
     #[arg(long, value_parser = input::exact)]
     pub(crate) id: Option<String>,
 
@@ -33,11 +33,11 @@ pub(crate) struct Selection {
     #[arg(long)]
     halted: bool,
 
-    /// Only those received since then: an RFC 3339 time such as 2027-01-01T09:00:00+01:00, or an age such as 2h
+    /// Only those stored since then: an RFC 3339 time such as 2027-01-01T09:00:00+01:00, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = input::moment)]
     since: Option<SystemTime>,
 
-    /// Only those received before then
+    /// Only those stored before then
     #[arg(long, value_name = "TIME", value_parser = input::moment)]
     before: Option<SystemTime>,
 }
@@ -46,6 +46,16 @@ impl Selection {
     /// Whether no flag was given, so that it picks every event.
     pub(crate) fn is_everything(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether no flag but `--tenant` was given.
+    pub(crate) fn is_whole_tenant(&self) -> bool {
+        Self { tenant: None, ..self.clone() }.is_everything()
+    }
+
+    /// Whether it asks about a state or an attempt, which only something that is queued has.
+    pub(crate) fn is_about_progress(&self) -> bool {
+        self.state.is_some() || self.outcome.is_some() || self.halted
     }
 
     pub(crate) fn filter(&self) -> Filter {

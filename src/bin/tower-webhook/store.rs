@@ -2,9 +2,11 @@
 
 use anyhow::{Result, bail};
 use tower_webhook::{
-    WebhookBuilder,
+    Secret, WebhookBuilder,
     inbox::Inbox,
-    store::{MemoryStore, PostgresStore, RedisStore, SqliteStore},
+    outbox::{Outbox, OutboxBuilder},
+    sqlx::{Postgres, Sqlite},
+    store::{MemoryStore, PostgresStore, RedisStore, SqlDatabase, SqlStore, SqliteStore},
 };
 
 use crate::util::text::trim_quotes;
@@ -28,6 +30,24 @@ pub(crate) enum SharedStore {
     Redis(RedisStore),
     Postgres(PostgresStore),
     Sqlite(SqliteStore),
+}
+
+/// What a command may do to the schema.
+#[derive(Clone, Copy)]
+pub(crate) enum Schema {
+    Migrate,
+    CreateIfAbsent,
+    Keep,
+}
+
+impl Schema {
+    async fn connect<DB: SqlDatabase>(self, url: &str) -> Result<SqlStore<DB>> {
+        Ok(match self {
+            Self::Migrate => SqlStore::connect(url).await?,
+            Self::CreateIfAbsent => SqlStore::connect_or_create(url).await?,
+            Self::Keep => SqlStore::connect_existing(url).await?,
+        })
+    }
 }
 
 impl<'a> StoreUrl<'a> {
@@ -70,6 +90,16 @@ impl<'a> StoreUrl<'a> {
             Kind::Memory | Kind::Redis => bail!(NO_INBOX),
             Kind::Postgres => layer.inbox(name, PostgresStore::connect(self.url).await?),
             Kind::Sqlite => layer.inbox(name, SqliteStore::connect(self.url).await?),
+        })
+    }
+
+    pub(crate) async fn as_outbox(&self, schema: Schema, key: Secret) -> Result<OutboxBuilder> {
+        Ok(match self.kind {
+            Kind::Memory | Kind::Redis => {
+                bail!("an outbox needs the store postgres://… or sqlite:PATH")
+            }
+            Kind::Postgres => Outbox::builder(&schema.connect::<Postgres>(self.url).await?, key),
+            Kind::Sqlite => Outbox::builder(&schema.connect::<Sqlite>(self.url).await?, key),
         })
     }
 

@@ -60,15 +60,22 @@ pub struct Dialect<DB: sqlx::Database> {
 pub(super) enum SetUp {
     /// A server's start: create or migrate the tables, and sweep them.
     Migrate,
+    /// A tool that may be the first to write: create the tables if there are none, and else change nothing.
+    Create,
     /// An operator's tool: change nothing.
     Existing,
 }
 
 impl SetUp {
+    /// Whether it may change the schema of a database whose tables are of this format.
+    pub(super) fn changes(self, format: usize) -> bool {
+        matches!((self, format), (Self::Migrate, _) | (Self::Create, 0))
+    }
+
     /// Checks the format of the tables that were found, which is zero if there are none.
     pub(super) fn check_format(self, format: usize) -> Result<(), StoreError> {
         Err(StoreError::new(match (self, format) {
-            (_, FORMAT) | (Self::Migrate, ..FORMAT) => return Ok(()),
+            (_, FORMAT) | (Self::Migrate, ..FORMAT) | (Self::Create, 0) => return Ok(()),
             (_, 0) => "this database has no tables of tower-webhook; check that it is the one that the server uses".into(),
             (_, ..FORMAT) => format!(
                 "its tables are of the older format {format}; start a server of this release to migrate them to format {FORMAT}, or use the release that wrote them"

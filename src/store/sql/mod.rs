@@ -88,11 +88,7 @@ impl<DB: SqlDatabase> SqlStore<DB> {
     /// If the URL is invalid or has a parameter that would be ignored, the database cannot be reached,
     /// set up or written to, or its tables are of a newer format.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Self::open(
-            Pool::connect_lazy_with((DB::DIALECT.parse)(url, SetUp::Migrate)?),
-            SetUp::Migrate,
-        )
-        .await
+        Self::open_url(url, SetUp::Migrate).await
     }
 
     /// As [`connect`](Self::connect), for an operator's tool: it creates, migrates and sweeps nothing.
@@ -101,11 +97,16 @@ impl<DB: SqlDatabase> SqlStore<DB> {
     ///
     /// If the URL is invalid, the database cannot be reached, or it has no tables of this release's format.
     pub async fn connect_existing(url: &str) -> Result<Self, StoreError> {
-        Self::open(
-            Pool::connect_lazy_with((DB::DIALECT.parse)(url, SetUp::Existing)?),
-            SetUp::Existing,
-        )
-        .await
+        Self::open_url(url, SetUp::Existing).await
+    }
+
+    /// As [`connect_existing`](Self::connect_existing), but it makes the tables where there are none.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is invalid, the database cannot be reached or set up, or its tables are of another format.
+    pub async fn connect_or_create(url: &str) -> Result<Self, StoreError> {
+        Self::open_url(url, SetUp::Create).await
     }
 
     /// Connects as your pool does, with its options but not its `after_connect`.
@@ -123,6 +124,10 @@ impl<DB: SqlDatabase> SqlStore<DB> {
     /// A pool on the same database, for your handlers: the one that you gave, or one for the URL.
     pub fn pool(&self) -> &Pool<DB> {
         &self.pool
+    }
+
+    async fn open_url(url: &str, set_up: SetUp) -> Result<Self, StoreError> {
+        Self::open(Pool::connect_lazy_with((DB::DIALECT.parse)(url, set_up)?), set_up).await
     }
 
     async fn open(pool: Pool<DB>, set_up: SetUp) -> Result<Self, StoreError> {

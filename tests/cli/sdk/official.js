@@ -5,6 +5,7 @@ import { readFileSync } from "node:fs";
 import * as octokit from "@octokit/webhooks-methods";
 import { Webhook } from "standardwebhooks";
 import Stripe from "stripe";
+import * as svix from "svix";
 
 const { scheme, secret, body, headers } = JSON.parse(readFileSync(0, "utf8"));
 
@@ -19,6 +20,9 @@ const packages = {
       };
     },
     verify: () => new Webhook(secret).verify(body, headers),
+  },
+  svix: {
+    verify: () => new svix.Webhook(secret).verify(body, headers),
   },
   stripe: {
     sign: () => ({

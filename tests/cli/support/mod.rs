@@ -1,6 +1,7 @@
 //! Runs the command, and stands in for what it talks to.
 
 mod listener;
+mod outbox;
 mod store;
 mod target;
 
@@ -14,7 +15,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tower_webhook::RequestBody;
 
-pub(crate) use self::{listener::*, store::*, target::*};
+pub(crate) use self::{listener::*, outbox::*, store::*, target::*};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_tower-webhook");
 pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgY29tbWFuZCdzIHRlc3Rz";
@@ -23,7 +24,9 @@ pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgY29tbWFuZCdzIHRlc
 pub(crate) fn command(arguments: &str) -> Command {
     let mut command = Command::new(PROGRAM);
     command.args(arguments.split_whitespace()).env("WEBHOOK_SECRET", SECRET);
-    command.env_remove("WEBHOOK_STORE");
+    for name in ["WEBHOOK_STORE", "WEBHOOK_OUTBOX_KEY", "WEBHOOK_OUTBOX_OTHER_KEYS"] {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -100,6 +103,10 @@ impl Ran {
     pub(crate) fn wrong_call(self, cause: &str) {
         assert!(self.stderr.contains(cause) && self.stdout.is_empty(), "no {cause:?} in {self:?}");
         self.exits(2);
+    }
+
+    pub(crate) fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub(crate) fn json(&self) -> Value {

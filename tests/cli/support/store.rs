@@ -1,10 +1,11 @@
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
+use tower_webhook::sqlx::{self, Connection, Database, Executor, FromRow};
 
 use super::{Listener, Ran, Runs, command, listen};
 use crate::servers::{Postgres, wait_until};
 
-/// The URL of a store that holds an inbox.
+/// The URL of a store that holds an inbox or an outbox.
 pub(crate) struct Store(pub(crate) String);
 
 impl Store {
@@ -29,8 +30,7 @@ impl Store {
     }
 
     pub(crate) fn list(&self, filters: &str) -> Vec<Value> {
-        let lines = self.inbox(&format!("list --json {filters}")).exits(0).stdout;
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.inbox(&format!("list --json {filters}")).exits(0).json_lines()
     }
 
     /// The ids of the listed events, the oldest first, with spaces between them.
@@ -47,4 +47,16 @@ impl Store {
     pub(crate) fn wait_for(&self, state: &str, events: usize) {
         wait_until(state, || self.inbox("count --json").json()[state] == events);
     }
+}
+
+/// Runs `sql` on the store, and gives the first column of each row.
+pub(crate) async fn query<C: Connection>(store: &Store, sql: &'static str) -> Vec<String>
+where
+    for<'c> &'c mut C: Executor<'c, Database = C::Database>,
+    (String,): for<'r> FromRow<'r, <C::Database as Database>::Row>,
+{
+    let mut connection = C::connect(&store.0).await.unwrap();
+    let rows = sqlx::raw_sql(sql).fetch_all(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+    rows.iter().flat_map(<(String,)>::from_row).map(|(text,)| text).collect()
 }

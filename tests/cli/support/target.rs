@@ -56,6 +56,10 @@ impl Target {
         values.map(|value| value.to_str().unwrap().into()).collect()
     }
 
+    pub(crate) fn bodies(&self) -> Vec<String> {
+        self.seen().iter().map(|request| String::from_utf8_lossy(request.body()).into()).collect()
+    }
+
     pub(crate) fn wait_for(&self, requests: usize) {
         wait_until("the target has its requests", || self.seen().len() >= requests);
     }

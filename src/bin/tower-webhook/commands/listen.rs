@@ -18,10 +18,12 @@ use tower_webhook::{
 use crate::{
     diagnose::{LiveDiagnoser, log_mismatches},
     file_limit::{self, Forwarding},
+    format::Format,
     forward::Forward,
     input, log, output,
     sender::{Sender, Window},
-    server::{Limits, serve, stop_on_signal},
+    server::{Limits, serve},
+    signal::stop_on_signal,
     store::StoreUrl,
     url::Url,
 };
@@ -110,7 +112,7 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     output::write_in_background().context("cannot start the threads that write the output")?;
-    log::to_stdout();
+    log::to_stdout(Format::Text);
     let url =
         |flag, text: &Option<String>| text.as_ref().map(|text| Url::parse(flag, text)).transpose();
     let public_url = url("--public-url", &arguments.public_url)?;

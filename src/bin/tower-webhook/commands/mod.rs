@@ -1,5 +1,6 @@
 mod inbox;
 mod listen;
+mod outbox;
 mod secret;
 mod send;
 mod verify;
@@ -20,6 +21,8 @@ pub(crate) enum Command {
     Listen(listen::Arguments),
     /// Find the events in an inbox, and replay, pause or delete them
     Inbox(inbox::Arguments),
+    /// Keep endpoints, publish messages to them, and deliver those with retries
+    Outbox(outbox::Arguments),
 }
 
 impl Command {
@@ -31,6 +34,7 @@ impl Command {
             Self::Send(arguments) => send::run(arguments).await,
             Self::Listen(arguments) => listen::run(arguments).await,
             Self::Inbox(arguments) => inbox::run(arguments).await,
+            Self::Outbox(arguments) => outbox::run(arguments).await,
         }
     }
 }

@@ -6,11 +6,14 @@ mod spool;
 
 use std::{
     fmt::{Display, Write as _},
+    fs,
     io::{self, ErrorKind, Write, stderr, stdout},
+    path::Path,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use anyhow::Context;
 use serde_json::Value;
 
 use self::spool::Spool;
@@ -95,6 +98,11 @@ pub(crate) fn json(object: &Value) {
         };
     }
     write_stdout((text + "\n").into());
+}
+
+/// Writes exact bytes to a file, since they could not be printed.
+pub(crate) fn save(path: &Path, body: &[u8]) -> anyhow::Result<()> {
+    fs::write(path, body).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Escapes control characters. A backslash stays single, so that JSON and text that is escaped

@@ -4,20 +4,17 @@ mod connections;
 
 use std::{
     convert::Infallible,
-    io,
     pin::pin,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use axum::{Router, response::Response, serve::Listener};
-use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpStream},
-    signal,
     time::{Instant, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -98,29 +95,4 @@ async fn respond(
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
-}
-
-/// A token that the first SIGTERM or Ctrl-C cancels. A second one ends the process at once.
-pub(crate) fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (mut signals, stop) = (signals()?, CancellationToken::new());
-    let first = stop.clone();
-    tokio::spawn(async move {
-        signals.next().await;
-        first.cancel();
-        signals.next().await;
-        std::process::exit(1);
-    });
-    Ok(stop)
-}
-
-#[cfg(unix)]
-fn signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
-    use signal::unix::{SignalKind, signal};
-    let of = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |cx| signal.poll_recv(cx)));
-    Ok(stream::select(of(SignalKind::terminate())?, of(SignalKind::interrupt())?))
-}
-
-#[cfg(windows)]
-fn signals() -> io::Result<impl Stream<Item = ()> + Unpin> {
-    signal::windows::ctrl_c().map(|mut signal| stream::poll_fn(move |cx| signal.poll_recv(cx)))
 }

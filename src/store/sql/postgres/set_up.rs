@@ -76,32 +76,30 @@ const JOB_TABLES: &str = "'tower_webhook_inbox', 'tower_webhook_requests', 'towe
 /// Sets the database up. If the store can remember ids but cannot hold an inbox, it tells why.
 pub(super) async fn run(pool: &Pool<Postgres>, mode: SetUp) -> Result<Option<String>, StoreError> {
     let mut connection = open_connection(pool).await.map_err(StoreError::new)?;
-    let unusable_inbox = match mode {
-        SetUp::Existing => mode.check_format(format(&mut connection).await?).map(|()| None)?,
-        SetUp::Migrate => {
-            check_writable(&mut connection).await?;
-            // A migration waits only briefly for a table, since other replicas' queries queue behind it.
-            while let Err(error) = migrate(&mut connection).await {
-                let DatabaseError::RowLocked(_) = error else { return Err(error.into()) };
-                query(&mut connection, "ROLLBACK").await?;
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            if let Some(missing) =
-                missing_rights(&mut connection, KEY_TABLES, KEY_FUNCTIONS).await?
-            {
-                return Err(StoreError::new(missing));
-            }
-            missing_rights(&mut connection, JOB_TABLES, JOB_FUNCTIONS).await?
+    let found = format(&mut connection).await?;
+    mode.check_format(found)?;
+    let mut unusable_inbox = None;
+    if mode.changes(found) {
+        check_writable(&mut connection).await?;
+        // A migration waits only briefly for a table, since other replicas' queries queue behind it.
+        while let Err(error) = migrate(&mut connection, mode).await {
+            let DatabaseError::RowLocked(_) = error else { return Err(error.into()) };
+            query(&mut connection, "ROLLBACK").await?;
+            tokio::time::sleep(Duration::from_millis(250)).await;
         }
-    };
+        if let Some(missing) = missing_rights(&mut connection, KEY_TABLES, KEY_FUNCTIONS).await? {
+            return Err(StoreError::new(missing));
+        }
+        unusable_inbox = missing_rights(&mut connection, JOB_TABLES, JOB_FUNCTIONS).await?;
+    }
     let _ = connection.close().await;
     Ok(unusable_inbox)
 }
 
-async fn migrate(connection: &mut PgConnection) -> Result<(), DatabaseError> {
+async fn migrate(connection: &mut PgConnection, mode: SetUp) -> Result<(), DatabaseError> {
     // Without the advisory lock, replicas that start together collide even on IF NOT EXISTS.
     let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('tower_webhook')); SET LOCAL lock_timeout = 100";
-    if format(connection).await? == 2 {
+    if mode == SetUp::Migrate && format(connection).await? == 2 {
         for (table, step) in TABLE_LOCKING_STEPS {
             // Autovacuum gives way only to a lock that has waited for `deadlock_timeout`. This weaker
             // lock can wait that long, because no query of a replica queues behind it.
@@ -114,7 +112,7 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), DatabaseError> {
     }
     query(connection, begin).await?;
     let format = format(connection).await?;
-    SetUp::Migrate.check_format(format)?;
+    mode.check_format(format)?;
     // An inbox that exists may be large, so its indexes are built afterwards, without blocking it.
     for step in if format == 2 { &[format_3!()] } else { &MIGRATIONS[format..] } {
         change_schema(connection, step, format).await?;

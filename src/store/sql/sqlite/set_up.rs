@@ -43,7 +43,7 @@ pub(super) fn parse(url: &str, mode: SetUp) -> Result<SqliteConnectOptions, Stor
             options.get_filename().display()
         )));
     }
-    Ok(options.create_if_missing(mode == SetUp::Migrate).synchronous(SqliteSynchronous::Full))
+    Ok(options.create_if_missing(mode != SetUp::Existing).synchronous(SqliteSynchronous::Full))
 }
 
 /// Sets the database up, and gives the connection that did.
@@ -58,9 +58,12 @@ pub(super) async fn run(
         Disk::of(&path).release_if_full();
     }
     let mut connection = open_connection(options).await?;
-    if mode == SetUp::Existing {
-        mode.check_format(format(&mut connection).await?)?;
-        return Ok(connection);
+    if mode != SetUp::Migrate {
+        let found = format(&mut connection).await?;
+        if !mode.changes(found) {
+            mode.check_format(found)?;
+            return Ok(connection);
+        }
     }
     #[cfg(unix)]
     if creator == Creator::MaybeSqlite {
@@ -93,7 +96,7 @@ pub(super) async fn build_indexes(
 ) -> Result<(), DatabaseError> {
     let existing = raw_sql("SELECT name FROM sqlite_schema").fetch_all(&mut *connection).await?;
     let missing = Index::missing(include_str!("migrations/3-indexes.sql"), &existing)?;
-    if mode == SetUp::Existing && !missing.is_empty() {
+    if mode != SetUp::Migrate && !missing.is_empty() {
         return Err(StoreError::new(
             "its indexes have not all been built; start a server of this release, and let it finish starting",
         )

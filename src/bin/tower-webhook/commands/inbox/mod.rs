@@ -2,22 +2,20 @@ mod change;
 mod forget;
 mod pause;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tower_webhook::{
     Key,
-    inbox::{Entry, Filter, Inbox},
+    inbox::{Filter, Inbox},
 };
 
 use self::change::{Operation, Targets};
 use crate::{
-    entries, format::Format, input, report::Report, selection::Selection, store::StoreUrl,
+    entries, input, output,
+    report::{Report, Subject},
+    selection::Selection,
+    store::StoreUrl,
 };
 
 #[derive(clap::Args)]
@@ -104,18 +102,21 @@ pub(crate) async fn run(Arguments { action, store, name, json }: Arguments) -> R
     let store = store.context("no store was given; use --store or WEBHOOK_STORE")?;
     let (store, name) = (StoreUrl::parse(&store)?, name.as_deref());
     let inbox = async || open(&store, name).await;
-    let mut report = Report::new(json);
+    let mut report = Report::new(Subject::Event, json);
     let format = report.format;
     match action {
         Action::List { selection, limit } => {
-            list(&inbox().await?, selection.filter(), limit, format).await?
+            let inbox = inbox().await?;
+            let page =
+                async |filter| inbox.list(&filter).await.map(|page| (page.entries, page.next));
+            format.pages(selection.filter(), limit, page).await?
         }
         Action::Count(selection) => {
             format.fields(inbox().await?.count(&selection.filter()).await?)?
         }
         Action::Show { key, save_body, reveal } => match inbox().await?.get(&key).await? {
             Some(details) => {
-                save_body.map(|path| save(&path, details.request.body())).transpose()?;
+                save_body.map(|path| output::save(&path, details.request.body())).transpose()?;
                 entries::print_details(&details, reveal, format)?;
             }
             None => report.miss(format!("there is no event {key}")),
@@ -166,25 +167,4 @@ async fn open(store: &StoreUrl<'_>, name: Option<&str>) -> Result<Inbox> {
         endpoints.join(", ")
     );
     Ok(inbox.endpoint(name))
-}
-
-async fn list(
-    inbox: &Inbox,
-    mut filter: Filter,
-    limit: Option<usize>,
-    format: Format,
-) -> Result<()> {
-    let mut left = limit.unwrap_or(usize::MAX);
-    format.heading::<Entry>();
-    while left > 0 {
-        let page = inbox.list(&filter.clone().limit(left)).await?;
-        format.rows(&page.entries)?;
-        let Some(next) = page.next else { break };
-        (filter, left) = (filter.after(next), left - page.entries.len());
-    }
-    Ok(())
-}
-
-fn save(path: &Path, body: &[u8]) -> Result<()> {
-    fs::write(path, body).with_context(|| format!("cannot write {}", path.display()))
 }
