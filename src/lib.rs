@@ -1,4 +1,5 @@
 //! A tower layer that verifies, time-checks and deduplicates webhooks, for axum, hyper and tonic.
+//! Its [outbox](manual::outbox) sends them.
 //!
 //! ```
 //! use axum::{Router, routing::post};
