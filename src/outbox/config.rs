@@ -244,13 +244,13 @@ impl Rate {
     }
 }
 
-// The URL can hold a token.
+// The URL can hold a token, and a header's name that has not been checked can be a whole pasted line.
 impl fmt::Debug for EndpointConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { patterns, header_names, scheme, .. } = &self.stored.settings;
         f.debug_struct("EndpointConfig")
             .field("event_types", patterns)
-            .field("headers", header_names)
+            .field("headers", &header_names.len())
             .field("scheme", scheme)
             .finish_non_exhaustive()
     }

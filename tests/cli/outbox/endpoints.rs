@@ -200,8 +200,8 @@ fn a_customers_texts_stay_text() {
     add(&format!("{}\x1b[2J", target.url)).wrong_call("control character");
     add(&format!("{}/\u{202e}", target.url)).exits(0);
     store
-        .keyless("publish --type paid --id m1 --body - --tenant")
-        .arg(text)
+        .keyless("publish --type paid --id m1 --body -")
+        .args(["--tenant", text])
         .input(text)
         .run()
         .exits(0);

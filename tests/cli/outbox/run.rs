@@ -34,7 +34,8 @@ fn a_receiver_that_hangs_is_timed_out_and_at_last_disabled() {
     let ((store, _folder), target) = (Store::sqlite(), Target::gated(&[]));
     store.add(&target, "");
     store.publish("--type paid", "{}").exits(0);
-    let runner = store.runner("--timeout 100ms --retry 50ms,50ms,1h --disable-after 10ms");
+    let retries = ["50ms"; 100].join(",");
+    let runner = store.runner(&format!("--timeout 100ms --retry {retries} --disable-after 1s"));
     store.wait_for_deliveries("dead", 1);
     runner.stop().says("did not answer in time").says("has been disabled").says("dead letter");
     assert_eq!(store.outbox("endpoints --json").json()["disabled_for"], "failing");

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use axum::BoxError;
 use serde_json::json;
 use tower_webhook::outbox::{Outbox, OutboxBuilder, OutboxError, Summary, Workers};
 
@@ -59,7 +60,7 @@ pub(super) async fn run(
     let workers = arguments.workers(&outbox).with_graceful_shutdown(stop.clone().cancelled_owned());
     if arguments.until_idle {
         let Summary { succeeded, failed, dead, .. } =
-            workers.run_until_idle().await.map_err(|error| anyhow!(error))?;
+            workers.run_until_idle().await.map_err(unboxed)?;
         return report
             .format
             .fields(json!({ "succeeded": succeeded, "failed": failed, "dead": dead }));
@@ -73,6 +74,11 @@ pub(super) async fn run(
         report.miss(error);
     }
     Ok(())
+}
+
+/// Gives an error of the outbox its own type back, by which it gets its hint.
+fn unboxed(error: BoxError) -> anyhow::Error {
+    error.downcast::<OutboxError>().map_or_else(|other| anyhow!(other), |error| anyhow!(*error))
 }
 
 /// The workers log a wrong key too, but only once a delivery is due.
