@@ -17,8 +17,8 @@ use tower::{
     util::{BoxCloneService, MapResponse},
 };
 use tower_webhook::{
-    RequestBody, Verifier, WebhookLayer,
-    inbox::{Filter, State},
+    RequestBody, Verifier, WebhookBuilder, WebhookLayer,
+    inbox::{Filter, Inbox, State},
     scheme,
     sqlx::{
         self, AssertSqlSafe, Executor, Row,
@@ -47,11 +47,18 @@ pub(crate) struct Settings {
     pub(crate) workers: usize,
     pub(crate) handler_time: Duration,
     pub(crate) store_timeout: Duration,
+    /// Gives the layer its secrets, and any other setting.
+    pub(crate) configure: fn(WebhookBuilder) -> WebhookBuilder,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { workers: WORKERS, handler_time: Duration::ZERO, store_timeout: HOUR }
+        Self {
+            workers: WORKERS,
+            handler_time: Duration::ZERO,
+            store_timeout: HOUR,
+            configure: |builder| builder.secret(SECRET),
+        }
     }
 }
 
@@ -74,9 +81,8 @@ impl Endpoint {
         store: &SqlStore<DB>,
         settings: Settings,
     ) -> Self {
-        let builder =
-            WebhookLayer::builder(scheme::standard()).secret(SECRET).inbox(name, store.clone());
-        let layer = builder
+        let builder = WebhookLayer::builder(scheme::standard()).inbox(name, store.clone());
+        let layer = (settings.configure)(builder)
             .body_limit(25 << 20)
             .handler_timeout(HOUR)
             .store_timeout(settings.store_timeout)
@@ -108,6 +114,10 @@ impl Endpoint {
             reply.status().is_success()
         }));
         Self { layer, service, may_run, have_run, start_workers: Box::new(start) }
+    }
+
+    pub(crate) fn inbox(&self) -> Inbox {
+        self.layer.inbox().unwrap().clone()
     }
 
     /// Whether the delivery was acknowledged.
@@ -157,9 +167,7 @@ impl Endpoint {
     }
 
     fn listing<'a>(&'a self, runtime: &'a Runtime, filter: Filter) -> Contender<'a> {
-        crate::timing::each(move |_| {
-            drop(runtime.block_on(self.layer.inbox().unwrap().list(&filter)).unwrap())
-        })
+        crate::timing::each(move |_| drop(runtime.block_on(self.inbox().list(&filter)).unwrap()))
     }
 }
 
@@ -371,8 +379,8 @@ where
     Endpoint::new("bench", store).acknowledging(runtime)(1);
     let copies = format!(
         "WITH RECURSIVE ids(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM ids WHERE n < {size})
-         INSERT INTO tower_webhook_inbox (key, endpoint, event_type, received_at, retention, due_at)
-         SELECT 'bench:::msg_' || {id}, endpoint, event_type, received_at - {size} + n, retention, due_at - {size} + n
+         INSERT INTO tower_webhook_inbox (key, endpoint, event_type, type_action, received_at, retention, due_at)
+         SELECT 'bench:::msg_' || {id}, endpoint, event_type, type_action, received_at - {size} + n, retention, due_at - {size} + n
          FROM ids, (SELECT * FROM tower_webhook_inbox LIMIT 1) AS first;
          INSERT INTO tower_webhook_requests SELECT event.seq, head, body
          FROM tower_webhook_inbox AS event, (SELECT * FROM tower_webhook_requests LIMIT 1) AS first WHERE event.seq <> first.seq ORDER BY event.seq"
@@ -421,9 +429,7 @@ fn compare_sizes<DB: SqlDatabase>(
         );
     }
     let counting = endpoints.each_ref().map(|endpoint| {
-        crate::timing::each(move |_| {
-            _ = runtime.block_on(endpoint.layer.inbox().unwrap().counts()).unwrap()
-        })
+        crate::timing::each(move |_| _ = runtime.block_on(endpoint.inbox().counts()).unwrap())
     });
     add("counts", race_for(5, turn, counting), None);
 }

@@ -12,6 +12,8 @@ mod memory;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod overload;
 mod presets;
+#[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod queue;
 mod report;
 mod server;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
@@ -67,6 +69,16 @@ fn main() -> std::io::Result<()> {
         ("inbox-growth", inbox::growth),
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("inbox-overload", overload::run),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("queue-ordered", queue::order::ordered),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("queue-blocked", queue::order::blocked),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("queue-turns", queue::turns::run),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("queue-search-and-pause", queue::on_call::search_and_pause),
+        #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
+        ("queue-replay", queue::on_call::replay),
     ];
     if let Ok(group) = env::var(GROUP) {
         let mut report = Report::open()?;

@@ -17,6 +17,12 @@ pub(crate) fn each<'a>(mut work: impl FnMut(usize) + 'a) -> Contender<'a> {
 /// Nanoseconds for one call, in each round.
 pub(crate) struct Times(Vec<f64>);
 
+impl FromIterator<Duration> for Times {
+    fn from_iter<I: IntoIterator<Item = Duration>>(times: I) -> Self {
+        Self(times.into_iter().map(|time| time.as_nanos() as f64).collect())
+    }
+}
+
 impl Times {
     pub(crate) fn median(&self) -> f64 {
         median(self.0.clone())
