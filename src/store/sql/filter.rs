@@ -16,6 +16,10 @@ pub(crate) const AFTER_KEYS: char = '~';
 const LAST_OUTCOME: &str = "(SELECT coalesce(outcome, '') FROM tower_webhook_attempts AS attempt
     WHERE attempt.seq = job.seq AND number = job.attempts)";
 
+/// A filter on a tenant and a type reads the type's jobs in each state that has fewer than this, and
+/// otherwise the tenant's. Counting that many costs less than reading a page.
+const COMMON_TYPE_JOBS: usize = 300;
+
 pub(super) struct Search<'a> {
     pub(super) sql: &'a Fragments,
     pub(super) queues: &'a Queues,
@@ -40,10 +44,11 @@ impl Search<'_> {
                 branches.push(format!("SELECT * FROM ({}) AS branch", select(*state, &from)));
             }
         }
-        let with = match (&self.filter.messages, &self.filter.id) {
-            (Some(_), _) => self.keys_of_messages(),
-            (None, Some(_)) => self.keys_with_id(),
-            (None, None) => String::new(),
+        let with = match self.filter {
+            Filter { messages: Some(_), .. } => self.keys_of_messages(),
+            Filter { id: Some(_), .. } => self.keys_with_id(),
+            Filter { tenant: Some(_), event_type: Some(_), .. } => self.choices_of_index(),
+            _ => String::new(),
         };
         (!branches.is_empty())
             .then(|| self.bind(format!("{with} {}", merge(&branches.join(" UNION ALL ")))))
@@ -54,9 +59,7 @@ impl Search<'_> {
     fn ranges(&self, state: State) -> Vec<(String, String)> {
         let (Fragments { by_index, in_query, tenant, .. }, filter) = (self.sql, self.filter);
         let of_state = format!("state || '' = '{state}'");
-        let range = |index, range: &str| {
-            (by_index(index), format!("{range} AND {of_state} AND state <> 'running'"))
-        };
+        let range = |index, range: &str| self.range(index, range, state);
         let unlabelled = range("unlabelled", "type_action IS NULL");
         let is_named = |name: &Option<String>| name.as_ref().is_some_and(|name| !name.is_empty());
         let by_state = (by_index("list"), format!("state = '{state}'"));
@@ -78,15 +81,52 @@ impl Search<'_> {
                 range("by_outcome", "last_outcome = @outcome AND length(type_action) >= 0"),
                 unlabelled,
             ]
-        } else if is_named(&filter.tenant) {
-            vec![range("by_tenant", &format!("{tenant} = @tenant AND {tenant} <> ''"))]
-        } else if is_named(&filter.event_type) {
-            // A job's type is shorter than its type and action, so it is never in both.
-            let of = |column| format!("{column} = @type AND length({column}) > 0");
-            vec![range("by_type", &of("event_type")), range("by_action", &of("type_action"))]
         } else {
-            vec![by_state]
+            let of_tenant =
+                |name: &str| range("by_tenant", &format!("{tenant} = {name} AND {tenant} <> ''"));
+            match (is_named(&filter.tenant), is_named(&filter.event_type)) {
+                (false, false) => vec![by_state],
+                (true, false) => vec![of_tenant("@tenant")],
+                (false, true) => self.ranges_of_type("@type", state).into(),
+                (true, true) => {
+                    let chosen = |column| format!("(SELECT {column} FROM choice_{state})");
+                    let of_type = self.ranges_of_type(&chosen("rare_type"), state);
+                    of_type.into_iter().chain([of_tenant(&chosen("tenant"))]).collect()
+                }
+            }
         }
+    }
+
+    /// A job's type is shorter than its type and action, so it is never in both ranges.
+    fn ranges_of_type(&self, name: &str, state: State) -> [(String, String); 2] {
+        [("by_type", "event_type"), ("by_action", "type_action")].map(|(index, column)| {
+            self.range(index, &format!("{column} = {name} AND length({column}) > 0"), state)
+        })
+    }
+
+    /// A table such as `choice_dead` for each state. Its one row has the filter's type if few such jobs
+    /// have that, and otherwise its tenant. The other column is NULL, which makes that range empty.
+    fn choices_of_index(&self) -> String {
+        let tables = State::ALL.map(|state| {
+            let [of_type, of_action] = self.ranges_of_type("@type", state).map(|(by_index, range)| {
+                format!("SELECT 1 FROM tower_webhook_inbox {by_index} WHERE {range}")
+            });
+            format!(
+                "choice_{state} (rare_type, tenant) AS MATERIALIZED (
+                     SELECT CASE WHEN count(*) < {COMMON_TYPE_JOBS} THEN @type END, CASE WHEN count(*) = {COMMON_TYPE_JOBS} THEN @tenant END
+                     FROM ({of_type} UNION ALL {of_action} LIMIT {COMMON_TYPE_JOBS}) AS found
+                 )"
+            )
+        });
+        format!("WITH {}", tables.join(", "))
+    }
+
+    /// The hint and the condition for the jobs of one state, within a range of an index for filters.
+    fn range(&self, index: &'static str, range: &str, state: State) -> (String, String) {
+        (
+            (self.sql.by_index)(index),
+            format!("{range} AND state || '' = '{state}' AND state <> 'running'"),
+        )
     }
 
     /// Every other condition, spelled so that no index serves it but the one that was picked.
