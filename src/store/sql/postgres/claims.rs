@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
-use super::{Connection, literal::array};
+use super::{
+    Connection,
+    literal::{array, literal},
+};
 use crate::{
     store::sql::{
         claims::{Answer, Call, Kind},
@@ -15,6 +18,27 @@ pub(super) async fn run(
     connection: &Connection,
     calls: &[&Call],
 ) -> Result<Vec<Answer>, DatabaseError> {
+    let sql = match calls {
+        [call] if matches!(call.action.kind(), Kind::Claim | Kind::Complete) => write_one(call),
+        _ => in_lists(calls),
+    };
+    rows::answers(calls.len(), &connection.write_in_one_trip(&sql).await?)
+}
+
+/// Most batches are of one claim or one completion, unless the store is busy.
+fn write_one(Call { key, action }: &Call) -> String {
+    format!(
+        "CALL tower_webhook_write_one_3(wanted_key => {}, wanted_token => {}, wanted_path => {}, millis => {},
+            call => 1, answer => NULL, path => NULL)",
+        literal(key),
+        literal(action.token()),
+        literal(action.path()),
+        literal(action.lifetime())
+    )
+}
+
+/// A statement for each kind of action.
+fn in_lists(calls: &[&Call]) -> String {
     let (mut sql, mut before) = (String::new(), 0);
     for group in calls.chunk_by(|a, b| a.action.kind() == b.action.kind()) {
         let actions = || group.iter().map(|call| call.action);
@@ -41,5 +65,5 @@ pub(super) async fn run(
         );
         before += group.len();
     }
-    rows::answers(calls.len(), &connection.write_in_one_trip(&sql).await?)
+    sql
 }

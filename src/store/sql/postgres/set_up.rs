@@ -66,7 +66,9 @@ const EXPOSED_TABLES: &str = r"SELECT FROM pg_class, aclexplode(relacl), pg_role
     WHERE relname LIKE 'tower\_webhook\_%' AND pg_table_is_visible(pg_class.oid) AND pg_has_role(relowner, 'USAGE')
         AND rolname IN ('anon', 'anonymous', 'authenticated', 'web_anon') AND rolname <> current_user AND grantee IN (0, pg_roles.oid)";
 
-const KEY_FUNCTIONS: &str = "'tower_webhook_begin_3', 'tower_webhook_claim_3', 'tower_webhook_complete_3', 'tower_webhook_remove_3', 'tower_webhook_peek_3'";
+const KEY_FUNCTIONS: &str =
+    "'tower_webhook_begin_3', 'tower_webhook_claim_3', 'tower_webhook_complete_3',
+    'tower_webhook_write_one_3', 'tower_webhook_remove_3', 'tower_webhook_peek_3'";
 const JOB_FUNCTIONS: &str = "'tower_webhook_enqueue_3', 'tower_webhook_finish_3', 'tower_webhook_fetch_3', 'tower_webhook_allow_download_3',
     'tower_webhook_lock_lanes_3', 'tower_webhook_try_lanes_3', 'tower_webhook_advance_lanes_3', 'tower_webhook_is_paused_3',
     'tower_webhook_publish_3', 'tower_webhook_begin_deliveries_3'";

@@ -89,6 +89,34 @@ BEGIN
 END
 $$;
 
+-- Does a batch of one claim, or of one completion if there is no token. The usual case is tried first,
+-- since the lists and the query around a function would slow a lone event. The answer is NULL if the
+-- call was applied.
+CREATE OR REPLACE PROCEDURE tower_webhook_write_one_3(
+    wanted_key text, wanted_token text, wanted_path bigint, millis bigint, INOUT call bigint, INOUT answer text, INOUT path bigint)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET lock_timeout = 250
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_column
+DECLARE
+    until timestamptz := clock_timestamp() + millis * interval '1 millisecond';
+BEGIN
+    IF wanted_token IS NOT NULL THEN
+        INSERT INTO tower_webhook_events (key, token, path, expires_at) SELECT wanted_key, wanted_token, wanted_path, until
+        WHERE NOT EXISTS (SELECT FROM tower_webhook_events WHERE key = wanted_key) ON CONFLICT DO NOTHING;
+        IF NOT FOUND THEN
+            SELECT answer, path INTO answer, path
+            FROM tower_webhook_claim_3(ARRAY[wanted_key], ARRAY[wanted_token], ARRAY[wanted_path], ARRAY[millis]);
+        END IF;
+    ELSE
+        UPDATE tower_webhook_events SET token = NULL, path = wanted_path, expires_at = until
+        WHERE ctid = (SELECT ctid FROM tower_webhook_events WHERE key = wanted_key FOR NO KEY UPDATE SKIP LOCKED);
+        IF NOT FOUND THEN
+            SELECT answer INTO answer FROM tower_webhook_complete_3(ARRAY[wanted_key], ARRAY[wanted_path], ARRAY[millis]);
+        END IF;
+    END IF;
+END
+$$;
+
 -- Deletes each live record that has the given token. A done record's token is NULL.
 CREATE OR REPLACE FUNCTION tower_webhook_remove_3(keys text[], tokens text[])
 RETURNS TABLE (call bigint, answer text, path bigint) LANGUAGE plpgsql AS $$
