@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, Metadata},
-    io::ErrorKind,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::{
         OnceLock,
@@ -42,7 +42,20 @@ pub(super) struct Files {
 /// A path, and the file that it led to when the store was opened, if any.
 struct File {
     path: PathBuf,
-    identity: Option<(u64, u64)>,
+    identity: Option<Identity>,
+}
+
+/// What tells one file from another.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Identity {
+    device: u64,
+    inode: u64,
+}
+
+/// The file that a path leads to now.
+struct Found {
+    identity: Identity,
+    bytes: u64,
 }
 
 /// The room that one transaction has on the disk.
@@ -109,10 +122,10 @@ impl Files {
     /// The size of a file. It fails if this one is no longer the same, or if any has been lost before.
     async fn size_of(&self, file: &File) -> Result<u64, StoreError> {
         let path = file.path.display();
-        let lost = match (self.lost.get(), fs::metadata(&file.path)) {
+        let lost = match (self.lost.get(), Found::at(&file.path)) {
             (Some(lost), _) => lost,
             (None, _) if file.identity.is_none() => return Ok(0),
-            (None, Ok(found)) if file.identity == Some(identity(&found)) => return Ok(found.len()),
+            (None, Ok(found)) if file.identity == Some(found.identity) => return Ok(found.bytes),
             (None, Err(error)) if error.kind() != ErrorKind::NotFound => {
                 return Err(StoreError::new(format!("cannot tell if {path} is there: {error}")));
             }
@@ -139,7 +152,28 @@ impl Files {
 
 impl File {
     fn at(path: PathBuf) -> Self {
-        Self { identity: fs::metadata(&path).ok().as_ref().map(identity), path }
+        Self { identity: Found::at(&path).ok().map(|found| found.identity), path }
+    }
+}
+
+impl Found {
+    /// Asks for no times where it can. Once they have been read, Linux gives the next write a time of
+    /// its own, and so each commit would have to flush the log's inode too.
+    fn at(path: &Path) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            let wanted = StatxFlags::INO | StatxFlags::SIZE;
+            // An old kernel or a sandbox may refuse this call, so only the usual one's error counts.
+            if let Ok(file) = statx(CWD, path, AtFlags::empty(), wanted)
+                && StatxFlags::from_bits_retain(file.stx_mask).contains(wanted)
+            {
+                let device = makedev(file.stx_dev_major, file.stx_dev_minor);
+                let identity = Identity { device, inode: file.stx_ino };
+                return Ok(Self { identity, bytes: file.stx_size });
+            }
+        }
+        fs::metadata(path).map(|file| Self { identity: identity(&file), bytes: file.len() })
     }
 }
 
@@ -152,15 +186,15 @@ async fn checkpoint(connection: &mut SqliteConnection) -> sqlx::Result<bool> {
 }
 
 #[cfg(unix)]
-fn identity(file: &Metadata) -> (u64, u64) {
+fn identity(file: &Metadata) -> Identity {
     use std::os::unix::fs::MetadataExt;
-    (file.dev(), file.ino())
+    Identity { device: file.dev(), inode: file.ino() }
 }
 
 /// Outside Unix, a file that is open cannot be deleted or replaced.
 #[cfg(not(unix))]
-fn identity(_: &Metadata) -> (u64, u64) {
-    (0, 0)
+fn identity(_: &Metadata) -> Identity {
+    Identity::default()
 }
 
 /// The path of one of the files that go with a database.
