@@ -18,6 +18,7 @@ use crate::{queue::Access, store::sql::backend::Query, util::batcher::DatabaseEr
 pub(super) struct Connection {
     /// Used only for its options.
     pool: Pool<Sqlite>,
+    access: Access,
     slot: Mutex<Option<Open>>,
     files: Arc<Files>,
 }
@@ -45,13 +46,18 @@ impl Connection {
         set_up_by: SqliteConnection,
     ) -> Result<Self, DatabaseError> {
         let files = Arc::new(Files::of(set_up_by).await?);
-        let mut first = Self { pool, files, slot: Mutex::new(None) };
+        let mut first = Self { pool, access: Access::Write, files, slot: Mutex::new(None) };
         *first.slot.get_mut() = Some(first.open().await?);
         Ok(first)
     }
 
-    pub(super) fn another(&self) -> Self {
-        Self { pool: self.pool.clone(), files: self.files.clone(), slot: Mutex::new(None) }
+    pub(super) fn another_reader(&self) -> Self {
+        Self {
+            pool: self.pool.clone(),
+            access: Access::Read,
+            files: self.files.clone(),
+            slot: Mutex::new(None),
+        }
     }
 
     pub(super) async fn read(&self) -> Result<Session<'_>, DatabaseError> {
@@ -91,6 +97,11 @@ impl Connection {
         if self.files.has_log() {
             // The application's options may ask for another mode, which would fail to be set.
             options = options.journal_mode(SqliteJournalMode::Wal);
+        }
+        if self.access == Access::Write {
+            // A statement keeps a copy of each page that it changes, and past 64 KiB would open a file for
+            // those. Writes come in bounded batches, whereas a reader may sort every job.
+            options = options.pragma("temp_store", "MEMORY");
         }
         Ok(Open { connection: open_connection(options).await?, statistics: Statistics::default() })
     }

@@ -94,7 +94,7 @@ impl Backend for Connection {
     fn new_connection(self: &Arc<Self>, access: Access) -> Arc<Self> {
         match access {
             Access::Write => self.clone(),
-            Access::Read => Arc::new(self.another()),
+            Access::Read => Arc::new(self.another_reader()),
         }
     }
 

@@ -2,8 +2,9 @@
 -- The indexes of format 3. Each is built by itself, and most cover only the events that need them.
 -- Those for filters have `state || ''`, so that a query's spelling decides which of them it uses.
 
+-- It does not name the state, or each change of that would write its entry again.
 CREATE INDEX IF NOT EXISTS tower_webhook_inbox_lanes ON tower_webhook_inbox (lane, lane_position)
-WHERE lane_position IS NOT NULL AND state <> 'done';
+WHERE lane_position IS NOT NULL;
 
 CREATE INDEX IF NOT EXISTS tower_webhook_inbox_unplaced ON tower_webhook_inbox (seq)
 WHERE state = 'blocked' AND lane_position IS NULL;
