@@ -49,7 +49,10 @@ const MAX_CHAIN: usize = 32;
 /// ```
 #[derive(Clone)]
 #[must_use = "a cause does nothing until it is attached to a reply"]
-#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
+#[cfg_attr(
+    not(any(feature = "fetch", feature = "postgres", feature = "sqlite")),
+    expect(dead_code)
+)]
 pub struct Cause(pub(crate) String);
 
 impl Cause {

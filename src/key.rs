@@ -85,6 +85,13 @@ pub(crate) enum KeyField<'a> {
     /// A random id, which lets the inbox hold a delivery that nothing identifies.
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     Unique([u8; 16]),
+    /// The digest of the signed values that name an event, where the body is not signed as a whole.
+    Signed(&'a [u8]),
+    /// A signature that does not cover its body, and with it the one body that it has come with.
+    Signature {
+        signed: &'a [u8],
+        body: Option<&'a [u8]>,
+    },
     /// The random id under which a readiness check writes, which is no event's.
     Probe([u8; 16]),
 }
@@ -147,6 +154,11 @@ impl KeyField<'_> {
             #[cfg(any(feature = "postgres", feature = "sqlite"))]
             Self::Unique(random) => key.extend(["unique=", &const_hex::encode(random)]),
             Self::Probe(random) => key.extend(["probe=", &const_hex::encode(random)]),
+            Self::Signed(values) => write_digest(key, "signed=", &[values]),
+            Self::Signature { signed, body } => {
+                write_digest(key, "signature=", &[signed]);
+                body.inspect(|body| write_digest(key, "", &[body]));
+            }
             Self::Path(path) => write_digest(key, "path=", &[path.as_bytes()]),
             Self::IdAndBody { id, body } => {
                 Self::Text(id).write(key);

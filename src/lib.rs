@@ -38,9 +38,14 @@
 //! - `redis`, `postgres`, `sqlite`: shared [stores](store), the last two with `Transaction` and
 //!   the inbox.
 //! - `outbox`: [sending](manual::outbox), on `postgres` or `sqlite`.
-//! - `ed25519`: Discord, and Standard Webhooks `v1a` signatures.
+//! - `ed25519`: Discord, Telnyx, and Standard Webhooks `v1a` signatures.
 //! - `ecdsa`: SendGrid.
-//! - `sha1`: Twilio and Vercel.
+//! - `sha1`: Twilio, Vercel, Intercom, Trello and Mandrill.
+//! - `jws`: Netlify, QStash and Vonage.
+//! - `rsa`: Wise.
+//! - `x509`: the App Store. It turns on `ecdsa`, `jws` and `rsa`.
+//! - `fetch`: PayPal, Amazon SNS, Google Pub/Sub and Plaid, whose keys are fetched. It turns on `x509`.
+//! - `rfc9421`: HTTP Message Signatures.
 //! - `testing`: signed requests, a fake clock and a store that fails, for your tests.
 //! - `diagnosis`: `Diagnoser`, which finds why a signature does not match.
 //! - `metrics`: [counters and histograms](manual::operations), on the `metrics` crate.
@@ -73,6 +78,20 @@ mod crypto;
 
 mod verify;
 
+#[cfg(any(
+    feature = "fetch",
+    all(feature = "outbox", any(feature = "postgres", feature = "sqlite"))
+))]
+#[cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unreachable_pub, unused_imports, reason = "each user needs a part")
+)]
+mod client;
+
+mod keys;
+
+mod verifier;
+
 #[cfg(feature = "diagnosis")]
 mod diagnosis;
 mod sign;
@@ -80,10 +99,6 @@ mod sign;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 #[cfg_attr(not(feature = "outbox"), allow(dead_code, reason = "the outbox uses the rest"))]
 mod queue;
-
-#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
-#[cfg_attr(not(feature = "cli"), allow(unreachable_pub))]
-mod client;
 
 pub mod store;
 
@@ -94,8 +109,6 @@ pub mod inbox;
 
 #[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
 pub mod outbox;
-
-mod tenants;
 
 mod layer;
 
@@ -136,15 +149,16 @@ pub use crate::{
     error::{ConfigError, ConfigErrorKind},
     extract::{Dispatch, Event, ExtractRejection},
     key::Key,
+    keys::{Tenant, Tenants},
     layer::{
-        Outcome, OutcomeKind, RequestBody, ResponseBody, ResponseFuture, Sign, SignLayer,
-        Unhandled, Webhook, WebhookBuilder, WebhookLayer,
+        Outcome, OutcomeKind, RequestBody, ResponseBody, ResponseFuture, SecretOffer, Sign,
+        SignLayer, Unhandled, Webhook, WebhookBuilder, WebhookLayer,
     },
     permanent::Permanent,
     readiness::{Readiness, StoreHealth, WorkerHealth},
-    refusal::{Hint, Refusal, RefusalKind, UrlDifference},
+    refusal::{Hint, Refusal, RefusalKind, UrlDifference, VerifyError},
     secret::Secret,
     sign::{SignError, Signer},
-    tenants::{Tenant, Tenants},
-    verify::{Verified, Verifier},
+    verifier::Verifier,
+    verify::Verified,
 };

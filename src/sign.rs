@@ -14,10 +14,10 @@ use uuid::Uuid;
 use crate::{
     clock::{Clock, SharedClock},
     crypto::{Keyring, SigningKey},
-    error::ConfigError,
+    error::{ConfigError, ConfigErrorKind},
     payload,
     refusal::Refusal,
-    scheme::{CompiledScheme, Content, Place, Scheme, TimeFormat, sorted_form, url},
+    scheme::{CompiledScheme, Content, Place, Scheme, TimeFormat, form_payload, sorted_form, url},
     secret::Secret,
     verify::read_id,
 };
@@ -46,7 +46,8 @@ impl Signer {
     ///
     /// # Errors
     ///
-    /// If no secret is live, a secret is unusable under the scheme, or the scheme is invalid.
+    /// If no secret is live, a secret is unusable under the scheme, or the scheme is invalid or is one of
+    /// those that sign with tokens, in the body or with the vendor's own keys.
     pub fn new(
         scheme: Scheme,
         secrets: impl IntoIterator<Item = impl Into<Secret>>,
@@ -61,6 +62,13 @@ impl Signer {
         clock: impl Clock,
     ) -> Result<Self, ConfigError> {
         let clock = SharedClock::new(clock);
+        if !scheme.protocol.is_template() {
+            let problem = format!(
+                "a Signer cannot sign as {}; for tests, `testing::Delivery` does",
+                scheme.name
+            );
+            return Err(ConfigError::new(ConfigErrorKind::Scheme, problem));
+        }
         let compiled = Arc::new(CompiledScheme::new(scheme)?);
         let keyring = Arc::new(Keyring::new(&compiled, None, secrets, clock.since_epoch())?);
         Ok(Self { compiled, keyring, clock })
@@ -79,7 +87,7 @@ impl Signer {
     pub fn sign<B: AsRef<[u8]>>(&self, request: &mut Request<B>) -> Result<(), SignError> {
         let CompiledScheme { scheme, header_set, .. } = &*self.compiled;
         self.ensure_id(request.headers_mut());
-        let sorted_form = self.cover_body(request)?;
+        let form = self.cover_body(request)?;
         let id = read_id(&self.compiled, request.headers())
             .map_err(|refusal| SignError(Cause::Id(refusal)))?;
         let now = self.clock.since_epoch();
@@ -94,7 +102,7 @@ impl Signer {
             body: request.body().as_ref(),
             method: request.method().as_str(),
             url: &self.url(request.uri())?,
-            sorted_form: &sorted_form,
+            form: form.as_deref(),
         };
 
         let mut entries = self.signatures(&content, now);
@@ -145,17 +153,24 @@ impl Signer {
         url.ok_or(SignError(Cause::RelativeUrl))
     }
 
-    /// The sorted form, where the scheme signs one. Any other body's digest is added to the query.
-    fn cover_body<B: AsRef<[u8]>>(&self, request: &mut Request<B>) -> Result<String, SignError> {
-        let Some(parameter) = self.compiled.scheme.digest_parameter() else {
-            return Ok(String::new());
-        };
-        let (query, body) = (request.uri().query(), request.body().as_ref());
+    /// The text that the scheme makes of a form. Where it signs sorted forms, any other body's digest is
+    /// added to the query.
+    fn cover_body<B: AsRef<[u8]>>(
+        &self,
+        request: &mut Request<B>,
+    ) -> Result<Option<String>, SignError> {
+        let (scheme, query, body) =
+            (&self.compiled.scheme, request.uri().query(), request.body().as_ref());
+        if !scheme.signs_sorted_form() {
+            return Ok(self.compiled.signs_payload.then(|| form_payload(body)).flatten());
+        }
+        let parameter = scheme.digest_parameter();
         if let Some(form) =
             sorted_form(parameter, query.unwrap_or_default(), request.headers(), body)
         {
-            return Ok(form);
+            return Ok(Some(form));
         }
+        let parameter = parameter.ok_or(SignError(Cause::NotAForm))?;
         if payload::form_field(query.unwrap_or_default().as_bytes(), parameter).is_some() {
             return Err(SignError(Cause::BodyDigest));
         }
@@ -166,7 +181,7 @@ impl Signer {
             const_hex::encode(Sha256::digest(body))
         );
         *request.uri_mut() = url.parse().map_err(|_| SignError(Cause::BodyDigest))?;
-        Ok(String::new())
+        Ok(None)
     }
 
     /// Gives the request an id header if it has none. An id under one of the scheme's other header
@@ -189,7 +204,7 @@ pub(crate) fn write_time(now: Duration, format: TimeFormat) -> String {
     match format {
         TimeFormat::Seconds => now.as_secs().to_string(),
         TimeFormat::Milliseconds => now.as_millis().to_string(),
-        TimeFormat::Rfc3339 => {
+        TimeFormat::Rfc3339 | TimeFormat::Rfc3339AnyOffset => {
             humantime::format_rfc3339_nanos(SystemTime::UNIX_EPOCH + now).to_string()
         }
     }
@@ -215,6 +230,7 @@ enum Cause {
     Id(Refusal),
     RelativeUrl,
     BodyDigest,
+    NotAForm,
 }
 
 impl fmt::Display for SignError {
@@ -224,6 +240,7 @@ impl fmt::Display for SignError {
             Cause::RelativeUrl => {
                 f.write_str("this scheme signs the URL, so it needs a whole URL or a public origin")
             }
+            Cause::NotAForm => f.write_str("this scheme signs only forms, with their Content-Type"),
             Cause::BodyDigest => f.write_str("the URL cannot carry the digest of this body"),
             Cause::Id(refusal) => write!(f, "a receiver would refuse this id: {refusal}"),
         }

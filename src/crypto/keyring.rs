@@ -17,12 +17,13 @@ use crate::{
     secret::Secret,
 };
 
-/// The keys that a list of secrets gives under one scheme. Never empty.
+/// The keys that a list of secrets gives under one scheme, or that were fetched.
 pub(crate) struct Keyring<K> {
     entries: Vec<Entry<K>>,
     last_match: AtomicUsize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Entry<K> {
     pub(crate) key: K,
     pub(crate) algorithm: Algorithm,
@@ -83,6 +84,49 @@ impl<K: for<'a> TryFrom<&'a KeyBytes, Error = Unusable>> Keyring<K> {
 }
 
 impl<K> Keyring<K> {
+    /// A keyring that no signature matches.
+    pub(crate) fn empty() -> Self {
+        Self { entries: Vec::new(), last_match: AtomicUsize::new(0) }
+    }
+
+    /// Adds a public key that was found. Its id becomes its label.
+    #[cfg(feature = "x509")]
+    pub(crate) fn with_found(
+        mut self,
+        compiled: &Arc<CompiledScheme>,
+        id: Option<String>,
+        key: K,
+        expires_at: Option<Duration>,
+    ) -> Self {
+        let origin =
+            Arc::new(Origin { compiled: compiled.clone(), tenant: None, index: 0, label: id });
+        let algorithm = compiled.scheme.signatures[0].algorithm;
+        self.entries.push(Entry { key, algorithm, origin, resembles_api_key: false, expires_at });
+        self
+    }
+
+    /// These keys, and after them those of one more secret.
+    pub(crate) fn followed_by(&self, later: &Self) -> Self
+    where
+        K: Clone,
+    {
+        let index = self.entries.last().map_or(0, |last| last.origin.index + 1);
+        let renumbered = later.entries.iter().map(|entry| {
+            let Origin { compiled, tenant, label, .. } = &*entry.origin;
+            let origin = Origin {
+                compiled: compiled.clone(),
+                tenant: tenant.clone(),
+                index,
+                label: label.clone(),
+            };
+            Entry { origin: Arc::new(origin), ..entry.clone() }
+        });
+        Self {
+            entries: self.entries.iter().cloned().chain(renumbered).collect(),
+            last_match: AtomicUsize::new(0),
+        }
+    }
+
     pub(crate) fn entries(&self) -> &[Entry<K>] {
         &self.entries
     }
@@ -92,7 +136,7 @@ impl<K> Keyring<K> {
     #[inline]
     pub(crate) fn find_likeliest(&self, matches: impl Fn(&Entry<K>) -> bool) -> Option<&Entry<K>> {
         let last = self.last_match.load(Relaxed);
-        if matches(&self.entries[last]) {
+        if matches(self.entries.get(last)?) {
             return Some(&self.entries[last]);
         }
         let (index, entry) = self

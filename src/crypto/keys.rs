@@ -2,14 +2,17 @@
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Sha256, Sha512};
+use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 #[cfg(feature = "ecdsa")]
 use super::ecdsa;
 #[cfg(feature = "ed25519")]
 use super::ed25519;
+#[cfg(feature = "rsa")]
+use super::rsa;
 use super::{
-    Offered, Signature, TokenDigest,
+    Offered, Signature, TokenDigest, encode,
     parse::{Half, KeyBytes, Unusable},
 };
 use crate::{
@@ -18,6 +21,7 @@ use crate::{
 };
 
 /// A key that both sides hold, with its HMAC state computed once.
+#[derive(Clone)]
 pub(crate) enum SharedKey {
     Sha256(Box<Hmac<Sha256>>),
     Sha512(Box<Hmac<Sha512>>),
@@ -25,6 +29,7 @@ pub(crate) enum SharedKey {
     Sha1(Box<Hmac<sha1::Sha1>>),
 }
 
+#[derive(Clone)]
 pub(crate) enum VerifyingKey {
     Shared(SharedKey),
     Token(Box<TokenDigest>),
@@ -32,6 +37,8 @@ pub(crate) enum VerifyingKey {
     Ed25519(Box<ed25519_dalek::VerifyingKey>),
     #[cfg(feature = "ecdsa")]
     Ecdsa(Box<p256::ecdsa::VerifyingKey>),
+    #[cfg(feature = "rsa")]
+    Rsa(rsa::PublicKey),
 }
 
 pub(crate) enum SigningKey {
@@ -40,7 +47,9 @@ pub(crate) enum SigningKey {
     #[cfg(feature = "ed25519")]
     Ed25519(Box<ed25519_dalek::SigningKey>),
     #[cfg(feature = "ecdsa")]
-    Ecdsa(Box<p256::ecdsa::SigningKey>),
+    Ecdsa(Box<p256::ecdsa::SigningKey>, Algorithm),
+    #[cfg(feature = "rsa")]
+    Rsa(Box<ring::signature::RsaKeyPair>, Algorithm),
 }
 
 impl SharedKey {
@@ -84,7 +93,13 @@ impl TryFrom<&KeyBytes> for VerifyingKey {
             #[cfg(feature = "ed25519")]
             Algorithm::Ed25519 => Self::Ed25519(Box::new(ed25519::verifying_key(&key.bytes)?)),
             #[cfg(feature = "ecdsa")]
-            Algorithm::EcdsaP256 => Self::Ecdsa(Box::new(ecdsa::verifying_key(&key.bytes)?)),
+            Algorithm::EcdsaP256 | Algorithm::EcdsaP256Raw => {
+                Self::Ecdsa(Box::new(ecdsa::verifying_key(&key.bytes)?))
+            }
+            #[cfg(feature = "rsa")]
+            Algorithm::RsaSha256 | Algorithm::RsaSha1 | Algorithm::RsaPssSha512 => {
+                Self::Rsa(rsa::verifying_key(&key.bytes)?)
+            }
             _ => Self::Shared(SharedKey::new(key)?),
         })
     }
@@ -114,26 +129,40 @@ impl VerifyingKey {
                 signatures.any(|offered| offered.is(|signature| expected.ct_eq(signature)))
             }
             Self::Token(token) => signatures.any(|offered| token.matches(offered.text)),
+            // Only the first few are checked, because each check hashes the body again and an
+            // unauthenticated client chooses how many there are.
+            #[cfg(any(feature = "ecdsa", feature = "ed25519", feature = "rsa"))]
+            _ => signatures.take(4).any(|offered| {
+                offered
+                    .decoded()
+                    .is_some_and(|signature| self.verifies(offered.algorithm, content, &signature))
+            }),
+        }
+    }
+
+    /// Whether `signature` signs `content`. The caller has fixed the algorithm, and a request never does.
+    #[cfg_attr(not(any(feature = "ecdsa", feature = "rsa")), expect(unused_variables))]
+    pub(crate) fn verifies(
+        &self,
+        algorithm: Algorithm,
+        content: &Content<'_>,
+        signature: &[u8],
+    ) -> bool {
+        match self {
+            Self::Shared(key) => key.sign(content).as_bytes().ct_eq(signature).into(),
+            Self::Token(token) => token.matches(signature),
             #[cfg(feature = "ed25519")]
             Self::Ed25519(key) => {
-                any_of_first(signatures, |signature| ed25519::verify(key, content, signature))
+                ed25519::verify(key, &Vec::from_iter(content.pieces()), signature)
             }
             #[cfg(feature = "ecdsa")]
             Self::Ecdsa(key) => {
-                any_of_first(signatures, |signature| ecdsa::verify(key, content, signature))
+                ecdsa::verify(key, algorithm, &Vec::from_iter(content.pieces()), signature)
             }
+            #[cfg(feature = "rsa")]
+            Self::Rsa(key) => rsa::verify(key, algorithm, &content.joined(), signature),
         }
     }
-}
-
-/// Checks only the first few signatures, because each asymmetric check hashes the body again and an
-/// unauthenticated client chooses how many there are.
-#[cfg(any(feature = "ecdsa", feature = "ed25519"))]
-fn any_of_first<'a>(
-    signatures: impl Iterator<Item = Offered<'a>>,
-    verifies: impl Fn(&Signature) -> bool,
-) -> bool {
-    signatures.take(4).any(|offered| offered.is(&verifies))
 }
 
 impl TryFrom<&KeyBytes> for SigningKey {
@@ -150,7 +179,19 @@ impl TryFrom<&KeyBytes> for SigningKey {
             #[cfg(feature = "ed25519")]
             Algorithm::Ed25519 => Self::Ed25519(Box::new(ed25519::signing_key(&key.bytes)?)),
             #[cfg(feature = "ecdsa")]
-            Algorithm::EcdsaP256 => Self::Ecdsa(Box::new(ecdsa::signing_key(&key.bytes)?)),
+            Algorithm::EcdsaP256 | Algorithm::EcdsaP256Raw => {
+                Self::Ecdsa(Box::new(ecdsa::signing_key(&key.bytes)?), key.algorithm)
+            }
+            #[cfg(feature = "rsa")]
+            Algorithm::RsaSha1 => {
+                return Err(Unusable::NotAKey(
+                    "usable, since nothing is signed with RSA and SHA-1 any more",
+                ));
+            }
+            #[cfg(feature = "rsa")]
+            Algorithm::RsaSha256 | Algorithm::RsaPssSha512 => {
+                Self::Rsa(Box::new(rsa::signing_key(&key.bytes)?), key.algorithm)
+            }
             _ => Self::Shared(SharedKey::new(key)?),
         })
     }
@@ -159,12 +200,20 @@ impl TryFrom<&KeyBytes> for SigningKey {
 impl SigningKey {
     pub(crate) fn sign(&self, content: &Content<'_>, encoding: Encoding) -> String {
         match self {
-            Self::Shared(key) => key.sign(content).encode(encoding),
+            Self::Shared(key) => encode(key.sign(content).as_bytes(), encoding),
             Self::Token(token) => token.to_string(),
             #[cfg(feature = "ed25519")]
-            Self::Ed25519(key) => ed25519::sign(key, content).encode(encoding),
+            Self::Ed25519(key) => {
+                encode(&ed25519::sign(key, &Vec::from_iter(content.pieces())), encoding)
+            }
             #[cfg(feature = "ecdsa")]
-            Self::Ecdsa(key) => ecdsa::sign(key, content).encode(encoding),
+            Self::Ecdsa(key, algorithm) => {
+                encode(&ecdsa::sign(key, *algorithm, &Vec::from_iter(content.pieces())), encoding)
+            }
+            #[cfg(feature = "rsa")]
+            Self::Rsa(key, algorithm) => {
+                encode(&rsa::sign(key, *algorithm, &content.joined()), encoding)
+            }
         }
     }
 }

@@ -8,11 +8,17 @@ mod config_line;
 mod ecdsa;
 #[cfg(feature = "ed25519")]
 mod ed25519;
+#[cfg(feature = "fetch")]
+pub(crate) mod jwk;
 mod keyring;
 mod keys;
 mod parse;
+#[cfg(feature = "rsa")]
+mod rsa;
 mod signature;
 mod token;
+#[cfg(feature = "x509")]
+pub(crate) mod x509;
 
 #[cfg(all(
     feature = "ed25519",
@@ -22,7 +28,9 @@ mod token;
 pub(crate) use ed25519::public_half;
 pub(crate) use keyring::{Entry, Keyring, Origin};
 pub(crate) use keys::{SigningKey, VerifyingKey};
+#[cfg(feature = "fetch")]
+pub(crate) use parse::secret_text;
 #[cfg(feature = "diagnosis")]
 pub(crate) use parse::{SHARED_PREFIX, base64};
-pub(crate) use signature::{Offered, Signature};
+pub(crate) use signature::{Offered, Signature, decode, encode};
 pub(crate) use token::TokenDigest;

@@ -51,12 +51,13 @@ pub(crate) enum Unusable {
     NotBase64,
     ApiKey,
     NotHex,
+    NotUserAndPassword,
     TextAsBytes,
     NotAHeaderValue,
     KeyPairForSharedScheme,
     PrivateKeyAtReceiver,
     PublicKeyAtSender,
-    #[cfg(any(feature = "ecdsa", feature = "ed25519"))]
+    #[cfg(any(feature = "ecdsa", feature = "ed25519", feature = "rsa"))]
     NotAKey(&'static str),
     NeedsFeature(Algorithm),
 }
@@ -68,6 +69,9 @@ pub(super) fn read(material: &Material, scheme: &Scheme) -> Result<Vec<KeyBytes>
     let text = match material {
         // A key pair's text that was read from a file must not become an HMAC key either.
         Material::Exact(bytes) if spells_key_pair(bytes) => return Err(Unusable::TextAsBytes),
+        Material::Exact(bytes) if scheme.key_format == KeyFormat::UserAndPassword => {
+            return Ok(vec![shared(basic_token(bytes)?)]);
+        }
         Material::Exact(bytes) if scheme.sends_token() && !survives_as_header(bytes) => {
             return Err(Unusable::NotAHeaderValue);
         }
@@ -103,6 +107,7 @@ pub(super) fn read(material: &Material, scheme: &Scheme) -> Result<Vec<KeyBytes>
         KeyFormat::Hex => {
             vec![not_empty(const_hex::decode(bare).map_err(|_| Unusable::NotHex)?.into())?]
         }
+        KeyFormat::UserAndPassword => vec![basic_token(&verbatim(material)?)?],
         KeyFormat::Pem => vec![base64(&without_armour(bare))?],
     };
     Ok(keys.into_iter().map(shared).collect())
@@ -122,6 +127,14 @@ fn check_alone(text: &str) -> Result<(), Unusable> {
 fn spells_key_pair(bytes: &[u8]) -> bool {
     let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     HALVES.iter().any(|(prefix, _)| trim_quotes(text).0.starts_with(prefix))
+}
+
+/// The token that HTTP Basic authentication makes of `user:password`.
+fn basic_token(pair: &[u8]) -> Result<Zeroizing<Vec<u8>>, Unusable> {
+    match pair.iter().position(|byte| *byte == b':') {
+        Some(colon) if colon + 1 < pair.len() => Ok(BASE64.encode(pair).into_bytes().into()),
+        _ => Err(Unusable::NotUserAndPassword),
+    }
 }
 
 /// Whether a header can carry these bytes: HTTP trims a value, and allows no line break in it.
@@ -146,6 +159,17 @@ pub(super) fn verbatim(material: &Material) -> Result<Zeroizing<Vec<u8>>, Unusab
     } else {
         Ok(Zeroizing::new(bare.into()))
     }
+}
+
+/// A secret that is sent to the vendor's API as it is.
+#[cfg(feature = "fetch")]
+pub(crate) fn secret_text(secret: &crate::Secret) -> Result<Zeroizing<String>, crate::ConfigError> {
+    let unusable = |cause| {
+        crate::ConfigError::new(crate::ConfigErrorKind::Secret, format!("the secret {cause}"))
+    };
+    Ok(Zeroizing::new(
+        String::from_utf8_lossy(&verbatim(&secret.material).map_err(unusable)?).into(),
+    ))
 }
 
 /// The base64 of a PEM block, whose line breaks may have become spaces or `\n` on the way.
@@ -200,7 +224,8 @@ impl fmt::Display for Unusable {
                 "is not base64, and looks like an API key; use the endpoint's signing secret",
             ),
             Self::TextAsBytes => f.write_str("is the text of an Ed25519 key; give it to Secret::new"),
-            Self::NotHex => f.write_str("is not hexadecimal; check that it is the public key"),
+            Self::NotUserAndPassword => f.write_str("is not a user name and a password with a colon between them"),
+            Self::NotHex => f.write_str("is not hexadecimal; check that it is the whole key, and for Discord the public key"),
             Self::NotAHeaderValue => f.write_str(
                 "cannot be sent in a header; give it to Secret::new if white space is around it",
             ),
@@ -209,12 +234,13 @@ impl fmt::Display for Unusable {
                 f.write_str("is a private key (whsk_); a receiver needs the public one (whpk_)")
             }
             Self::PublicKeyAtSender => f.write_str("is a public key (whpk_); signing needs the private one (whsk_)"),
-            #[cfg(any(feature = "ecdsa", feature = "ed25519"))]
+            #[cfg(any(feature = "ecdsa", feature = "ed25519", feature = "rsa"))]
             Self::NotAKey(expected) => write!(f, "is not {expected}"),
             Self::NeedsFeature(algorithm) => {
                 let feature = match algorithm {
                     Algorithm::Ed25519 => "ed25519",
-                    Algorithm::EcdsaP256 => "ecdsa",
+                    Algorithm::EcdsaP256 | Algorithm::EcdsaP256Raw => "ecdsa",
+                    Algorithm::RsaSha256 | Algorithm::RsaSha1 | Algorithm::RsaPssSha512 => "rsa",
                     _ => "sha1",
                 };
                 write!(f, "needs the `{feature}` feature of tower-webhook")

@@ -9,6 +9,7 @@ use crate::{
 };
 
 /// A secret that is sent as it is. Comparing digests keeps its length out of the timing too.
+#[derive(Clone)]
 pub(crate) struct TokenDigest(Zeroizing<[u8; 32]>);
 
 impl TokenDigest {

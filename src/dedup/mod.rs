@@ -7,6 +7,7 @@ mod detach;
 mod error;
 mod event_id;
 mod probe;
+mod single_use;
 mod timed_store;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod transaction;
@@ -20,6 +21,7 @@ pub use self::transaction::{Transaction, TransactionError};
 pub(crate) use self::{
     attempt::{InlineAttempt, NotRun},
     detach::Detach,
+    single_use::SignatureUse,
 };
 use self::{backlog::Backlog, probe::Probe, timed_store::TimedStore};
 pub use self::{

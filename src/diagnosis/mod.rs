@@ -85,6 +85,12 @@ impl Diagnoser {
     ) -> Result<Self, ConfigError> {
         let secrets = Vec::from_iter(secrets.into_iter().map(Into::into));
         let engine = Engine::new(scheme.clone(), SharedClock::new(clock))?;
+        if !scheme.uses_secrets() {
+            return Err(ConfigError::setting(
+                "a diagnosis tries secrets, and this scheme has none",
+            ));
+        }
+        let scheme = scheme.settled();
         let keys = engine.keys(None, secrets.clone())?;
         let other_keys = secrets
             .iter()
@@ -175,7 +181,7 @@ impl Diagnoser {
     }
 
     fn in_content_type(&self, parts: &Parts, body: &Bytes) -> Option<Hint> {
-        self.engine.compiled.scheme.digest_parameter()?;
+        self.engine.compiled.scheme.signs_sorted_form().then_some(())?;
         let mut parts = parts.clone();
         parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static(FORM));
         self.matches(&parts, body.clone()).then_some(Hint::UnlabelledForm)

@@ -22,7 +22,8 @@ pub(super) fn readings(secret: &Secret, scheme: &Scheme) -> Vec<(Hint, Secret)> 
     };
     let (text, _) = trim_quotes(given);
     let is_public_key = text.starts_with("whpk_")
-        || matches!(scheme.signatures[0].algorithm, Algorithm::Ed25519 | Algorithm::EcdsaP256);
+        || !(scheme.signatures[0].algorithm.is_hmac()
+            || scheme.signatures[0].algorithm == Algorithm::Token);
     if text.is_empty() || is_public_key {
         return readings;
     }

@@ -35,7 +35,7 @@ impl<T: DeserializeOwned> Event<T> {
     ///
     /// If the body does not fit `T`.
     pub fn parse(verified: &Verified) -> Result<Self, ExtractRejection> {
-        let body = verified.body();
+        let body = &verified.payload();
         let parsed = match payload::document(body) {
             // Tracking the path slows parsing, so it is done only to explain a failure.
             Some(json) => serde_json::from_slice(&json).map_err(|error| {

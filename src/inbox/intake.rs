@@ -115,7 +115,7 @@ impl Intake {
                 .map(|text| Lane::new(self.queue.name(), event.key.tenant_field(), text)),
             labels: labels::of(&event.key, verified),
             head: stored_request::write(parts, verified, ordering_key.as_deref(), redaction),
-            body: verified.body().clone(),
+            body: verified.redacted_body(),
             retention: event.retention,
         })
     }

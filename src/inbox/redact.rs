@@ -51,8 +51,8 @@ impl Redaction {
         value: &HeaderValue,
     ) -> bool {
         match compiled.header_sets().find_map(|headers| headers.role_of(name)) {
-            // A header that holds the endpoint's own secret is never stored.
-            Some(role) => role == Role::Signature && compiled.scheme.sends_token(),
+            // A header that would pass with any body, as the endpoint's own secret does, is never stored.
+            Some(role) => role == Role::Signature && compiled.scheme.hides_signature(),
             None if self.keeps(name.as_str()) || name == "idempotency-key" => false,
             None => {
                 value.is_sensitive()

@@ -5,28 +5,34 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Response, request::Parts};
 use http_body::Body;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+use zeroize::Zeroizing;
 
-use super::body::{ReadError, read};
+use super::{
+    body::{ReadError, read},
+    secret_offer::{OnSecret, SecretOffer},
+};
 use crate::{
     budget::{Budget, Charge, Expected, NoRoom, Reservation},
     error::BoxError,
-    refusal::{Refusal, RefusalKind},
-    tenants::{KeyCache, KeyCheck, LookupError, Miss},
+    keys::{KeyCache, KeyCheck, LookupError, Miss, TenantKeys},
+    refusal::{Refusal, RefusalKind, VerifyError},
     util::time::within,
-    verify::{Engine, HANDSHAKE_LIMIT, Head, Keys, Verified, Verifier, declared_length},
+    verifier::{MAX_WAIT, Verifier},
+    verify::{Engine, HANDSHAKE_LIMIT, Head, Keys, Unsigned, Verified, declared_length},
 };
 
 pub(super) struct Admission {
     pub(super) engine: Engine,
     pub(super) secrets: Secrets,
+    pub(super) on_secret: Option<Box<OnSecret>>,
     pub(super) body_timeout: Duration,
     pub(super) budget: Arc<Budget>,
 }
 
 pub(super) enum Secrets {
     Fixed(Verifier),
-    ByTenant(Arc<KeyCache>),
+    ByTenant(TenantKeys),
 }
 
 /// Why a request does not go on to the handler.
@@ -41,8 +47,9 @@ impl Admission {
     /// The longest that a request can take from its time check to its verdict.
     pub(super) fn longest_wait(&self) -> Duration {
         match &self.secrets {
+            Secrets::Fixed(verifier) if verifier.waits() => self.body_timeout + MAX_WAIT,
             Secrets::Fixed(_) => self.body_timeout,
-            Secrets::ByTenant(key_cache) => self.body_timeout + key_cache.longest_wait(),
+            Secrets::ByTenant(tenants) => self.body_timeout + tenants.cache.longest_wait(),
         }
     }
 
@@ -58,7 +65,7 @@ impl Admission {
     {
         let tenant = match &self.secrets {
             Secrets::Fixed(_) => None,
-            Secrets::ByTenant(key_cache) => key_cache.select(parts)?,
+            Secrets::ByTenant(tenants) => tenants.select(parts)?,
         };
         let head = self.engine.check_head(parts);
         let may_be_handshake = self.engine.unsigned_handshakes(parts).next().is_some();
@@ -83,18 +90,23 @@ impl Admission {
         };
         if may_be_handshake
             && let Some(Ok(whole)) = &body
-            && let Some(answer) = self.engine.answer_unsigned(parts, &whole.data)
+            && self.engine.answer_unsigned(parts, &whole.data).is_some()
         {
-            return Err(answer.into());
+            Box::pin(self.answer_unsigned(parts, &whole.data)).await?;
         }
         let head = head.as_ref().map_err(Refusal::clone)?;
         let body = body.ok_or(Refusal::new(RefusalKind::BodyTimedOut))??.data;
         let verified = match &self.secrets {
+            Secrets::Fixed(verifier) if verifier.waits() => {
+                // The wait holds the body, which therefore counts as if it had verified.
+                let charge = reservation.charge(body.len())?;
+                return Ok((Box::pin(self.wait_and_check(verifier, head, body)).await?, charge));
+            }
             Secrets::Fixed(verifier) => verifier.with_keys(|keys| self.check(head, body, keys))?,
             // The tenant is looked up after the body has arrived, so that an unknown tenant gets the
             // same answers as a wrong signature, and a secret that is withdrawn during a slow upload
             // no longer counts.
-            Secrets::ByTenant(key_cache) => {
+            Secrets::ByTenant(TenantKeys { cache: key_cache, .. }) => {
                 let text = tenant.ok_or(Refusal::new(RefusalKind::UnknownTenant))?;
                 match key_cache.try_cached(&text, |keys| self.judge(head, body.clone(), keys)) {
                     Ok(checked) => checked?,
@@ -108,6 +120,47 @@ impl Admission {
         };
         let charge = reservation.charge(verified.body().len())?;
         Ok((verified, charge))
+    }
+
+    /// Stops with the answer to an unsigned handshake, unless it offers a secret that is not expected.
+    async fn answer_unsigned(&self, parts: &Parts, body: &[u8]) -> Result<(), Stopped> {
+        match self.engine.answer_unsigned(parts, body) {
+            Some(Unsigned::Answered(answer)) => Err(answer.into()),
+            Some(Unsigned::Offer(secret, Ok(answer))) if self.takes(parts, &secret).await => {
+                Err(Ok(answer).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the application expects this secret. If so, it verifies deliveries from now on.
+    async fn takes(&self, parts: &Parts, secret: &Zeroizing<String>) -> bool {
+        let (Some(on_secret), Ok(keys)) =
+            (&self.on_secret, self.engine.keys(None, [secret.as_str()]))
+        else {
+            return false;
+        };
+        let offer = SecretOffer { head: parts.clone(), secret: secret.clone() };
+        let is_taken = timeout(MAX_WAIT, on_secret(offer)).await == Ok(true);
+        if let (Secrets::Fixed(verifier), true) = (&self.secrets, is_taken) {
+            verifier.add_keys(&keys);
+        }
+        is_taken
+    }
+
+    /// As [`check`](Self::check), where a key is fetched or the user's own check is asked.
+    async fn wait_and_check(
+        &self,
+        verifier: &Verifier,
+        head: &Head<'_>,
+        body: Bytes,
+    ) -> Result<Verified, Stopped> {
+        let verified = verifier.check_body(head, body).await?;
+        self.check_method(head)?;
+        match verifier.answer(&verified).await? {
+            Some(answer) => Err(Ok(answer).into()),
+            None => Ok(verified),
+        }
     }
 
     /// Verifies a parked body with the keys that a lookup of its tenant finds.
@@ -147,14 +200,30 @@ impl Admission {
 
     fn check(&self, head: &Head<'_>, body: Bytes, keys: &Keys) -> Result<Verified, Stopped> {
         let verified = self.engine.check_body(head, body, keys)?;
-        // No sender signs the method. Replayed under another one, a captured delivery could reach
-        // a different handler, whose success would mark the event done.
-        if !self.engine.compiled.scheme.methods.contains(&head.parts.method) {
-            return Err(Refusal::new(RefusalKind::WrongMethod).into());
-        }
+        self.check_method(head)?;
         match self.engine.answer_signed(&verified, keys) {
             Some(answer) => Err(answer.into()),
             None => Ok(verified),
+        }
+    }
+
+    /// Few senders sign the method. Replayed under another one, a captured delivery could reach a
+    /// different handler, whose success would mark the event done.
+    fn check_method(&self, head: &Head<'_>) -> Result<(), Refusal> {
+        let is_known = self.engine.compiled.scheme.methods.contains(&head.parts.method);
+        if is_known { Ok(()) } else { Err(RefusalKind::WrongMethod.into()) }
+    }
+}
+
+impl From<VerifyError> for Stopped {
+    fn from(error: VerifyError) -> Self {
+        match error {
+            VerifyError::Refused(refusal) => Self::Refused(refusal),
+            VerifyError::Unavailable(error) => Self::LookupFailed(
+                error
+                    .downcast()
+                    .map_or_else(|other| LookupError::new(other.to_string()), |own| *own),
+            ),
         }
     }
 }

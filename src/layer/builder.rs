@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Response, request::Parts};
 
 use super::{
@@ -11,20 +12,22 @@ use super::{
     key::{Destinations, IdFn, Keying},
     moves::Move,
     response::{DuplicateReply, Responder},
+    secret_offer::{OnSecret, SecretOffer},
 };
 use crate::{
     budget::{Budget, DEFAULT_BUDGET},
     clock::{Clock, SharedClock},
     dedup::{DedupBuilder, StoreOutage},
     error::{ConfigError, check_duration},
-    scheme::Scheme,
+    keys::{TenantKeys, Tenants},
+    scheme::{Scheme, Setting, Trust},
     secret::Secret,
     store::Store,
-    tenants::{KeyCache, Tenants},
-    verify::{Engine, Verified, Verifier},
+    verifier::Verifier,
+    verify::{Engine, Verified},
 };
 
-/// Settings for a [`WebhookLayer`]. Only a secret is required.
+/// Settings for a [`WebhookLayer`]. Most schemes need only a secret.
 ///
 /// ```
 /// use std::time::Duration;
@@ -44,6 +47,7 @@ pub struct WebhookBuilder {
     secrets: Vec<Secret>,
     dedup: DedupBuilder,
     tenants: Option<Tenants>,
+    on_secret: Option<Box<OnSecret>>,
     id: Option<Box<IdFn>>,
     /// Every rule for destinations that was set. Only rules of one kind go together.
     destinations: Vec<Destinations>,
@@ -64,6 +68,7 @@ impl WebhookBuilder {
             scheme,
             secrets: Vec::new(),
             tenants: None,
+            on_secret: None,
             id: None,
             destinations: Vec::new(),
             moves: Vec::new(),
@@ -90,6 +95,40 @@ impl WebhookBuilder {
     /// Looks the secrets up for each tenant, in place of fixed ones.
     pub fn tenants(self, tenants: Tenants) -> Self {
         Self { tenants: Some(tenants), ..self }
+    }
+
+    /// Takes the secret that Asana or Notion delivers in its first request, if `is_expected` says so.
+    ///
+    /// Anyone can send such a request, and whoever plants a secret can forge deliveries. So answer `true` only
+    /// while you are creating a webhook, and only once. Store the secret before you do: this process accepts
+    /// it from then on, but other replicas and the next start must be given it. With this, the layer can be
+    /// built with no secret.
+    ///
+    /// ```
+    /// use std::sync::{Arc, atomic::{AtomicBool, Ordering}};
+    /// use tower_webhook::{WebhookLayer, scheme};
+    ///
+    /// # async fn save(_: &str) -> std::io::Result<()> { Ok(()) }
+    /// // Set this just before you ask Asana to create the webhook, and clear it afterwards.
+    /// let is_creating = Arc::new(AtomicBool::new(false));
+    /// let webhooks = WebhookLayer::builder(scheme::asana())
+    ///     .on_secret(move |offer| {
+    ///         let is_expected = is_creating.swap(false, Ordering::SeqCst);
+    ///         async move { is_expected && save(offer.expose()).await.is_ok() }
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), tower_webhook::ConfigError>(())
+    /// ```
+    pub fn on_secret<F: Future<Output = bool> + Send + 'static>(
+        self,
+        is_expected: impl Fn(SecretOffer) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_secret: Some(Box::new(move |offer| is_expected(offer).boxed())), ..self }
+    }
+
+    /// Gives the scheme a [`setting`](Scheme::setting).
+    pub fn setting(self, setting: Setting, value: impl AsRef<str>) -> Self {
+        Self { scheme: self.scheme.setting(setting, value), ..self }
     }
 
     /// Sets the scheme's [`public_origin`](Scheme::public_origin).
@@ -242,7 +281,7 @@ impl WebhookBuilder {
     ///
     /// # Errors
     ///
-    /// If no secret is live or one is unusable, the scheme is faulty or lacks its public origin,
+    /// If no secret is live or one is unusable, the scheme is faulty or lacks a setting or its public origin,
     /// the endpoint name is blank or another sender's inbox has it, settings contradict one another,
     /// or a limit is out of range.
     pub fn build(self) -> Result<WebhookLayer, ConfigError> {
@@ -251,10 +290,21 @@ impl WebhookBuilder {
         self.moves.iter().try_for_each(|moved| moved.check(&self.moves))?;
         let engine =
             Engine::new(self.scheme, self.dedup.clock.clone().unwrap_or_else(SharedClock::system))?;
+        let mut handshakes = engine.compiled.scheme.handshakes.iter();
+        if self.on_secret.is_some()
+            && !handshakes.any(|handshake| matches!(handshake.trust, Trust::Expected(_)))
+        {
+            return Err(ConfigError::setting(
+                "this sender delivers no secret, so on_secret would never be called",
+            ));
+        }
         let secrets = match self.tenants {
+            None if self.secrets.is_empty() && self.on_secret.is_some() => {
+                Secrets::Fixed(Verifier::with_no_keys(engine.clone()))
+            }
             None => Secrets::Fixed(Verifier::from_engine(engine.clone(), self.secrets)?),
             Some(tenants) if self.secrets.is_empty() => {
-                Secrets::ByTenant(KeyCache::new(tenants, engine.clone())?)
+                Secrets::ByTenant(TenantKeys::new(tenants, &engine)?)
             }
             Some(_) => {
                 return Err(ConfigError::setting("give either secrets or tenants, not both"));
@@ -272,7 +322,13 @@ impl WebhookBuilder {
                 ));
             }
         };
-        let admission = Admission { engine, secrets, body_timeout: self.body_timeout, budget };
+        let admission = Admission {
+            engine,
+            secrets,
+            on_secret: self.on_secret,
+            body_timeout: self.body_timeout,
+            budget,
+        };
         // A replay passes the time check first, and reaches the store only after the waits for its
         // body, the inner service and the store. The record must outlast all of them.
         let min_retention =

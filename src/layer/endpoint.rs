@@ -27,10 +27,11 @@ use super::{
 use crate::{
     attempt::{AttemptState, Ended, EventKey, Token},
     budget::Charge,
-    dedup::{Dedup, Detach, InlineAttempt},
+    dedup::{Dedup, Detach, InlineAttempt, SignatureUse},
     drop_warning::Unfinished,
     error::BoxError,
     key::Key,
+    refusal::RefusalKind,
     util::time::within,
     verify::Verified,
 };
@@ -93,6 +94,11 @@ impl Endpoint {
                     Err(stopped) => return Ok(self.stop(info, stopped)),
                 };
                 self.measure(info, &verified);
+                if verified.single_use_content().is_some()
+                    && let Err(outcome) = Box::pin(self.use_signature(&verified)).await
+                {
+                    return Ok(self.fail(info, outcome));
+                }
                 let event = match self.keying.key(&self.dedup, &parts, &verified) {
                     Ok(event) => event,
                     Err(UnlistedPath) => return Ok(self.fail(info, Outcome::unlisted_path())),
@@ -116,6 +122,26 @@ impl Endpoint {
         }
     }
 
+    /// Refuses a signature that leaves its body open, if it has come with another.
+    async fn use_signature(&self, verified: &Verified) -> Result<(), Outcome> {
+        let (tenant, signed) = (
+            verified.tenant().unwrap_or_default(),
+            verified.single_use_content().unwrap_or_default(),
+        );
+        match self
+            .dedup
+            .use_signature(tenant, signed, verified.body(), self.keying.min_retention)
+            .await
+        {
+            Ok(SignatureUse::ThisBody) => Ok(()),
+            Ok(SignatureUse::OtherBody) => {
+                Err(Outcome::refused(RefusalKind::ReusedSignature.into()))
+            }
+            Ok(SignatureUse::InFlight) => Err(Outcome::new(OutcomeKind::InFlight, None)),
+            Err(error) => Err(Outcome::store_failed(error, None)),
+        }
+    }
+
     pub(super) fn prepare(&self, accepted: Accepted) -> Prepared {
         let Accepted { info, mut parts, mut verified, event, charge, tracked } = accepted;
         let state = event.map(|event| {
@@ -130,9 +156,9 @@ impl Endpoint {
         });
         verified.attempt_state.clone_from(&state);
 
-        // A header that holds the secret itself is marked, so that the application's logs leave it out.
+        // A header that would pass with any body is marked, so that the application's logs leave it out.
         let compiled = &self.admission.engine.compiled;
-        if compiled.scheme.sends_token()
+        if compiled.scheme.hides_signature()
             && let Entry::Occupied(mut token) = parts.headers.entry(&compiled.header_set.signature)
         {
             token.iter_mut().for_each(|line| line.set_sensitive(true));

@@ -89,7 +89,7 @@ impl Keying {
         };
         let is_signed = match id {
             KeyField::Text(_) | KeyField::IdAndBody { .. } => compiled.signs_id(),
-            _ => !compiled.scheme.sends_token(),
+            _ => !compiled.scheme.has_reusable_proof(),
         };
         let tenant = verified.tenant().unwrap_or_default();
         let key = |scope: KeyField<'_>, id| Key::new(dedup.endpoint(), tenant, scope, id);

@@ -41,5 +41,11 @@ pub(super) fn reason(kind: RefusalKind) -> &'static str {
         RefusalKind::BodyTooLarge => "BodyTooLarge",
         RefusalKind::BodyTimedOut => "BodyTimedOut",
         RefusalKind::BodyBroken => "BodyBroken",
+        RefusalKind::MalformedBody => "MalformedBody",
+        RefusalKind::OtherReceiver => "OtherReceiver",
+        RefusalKind::UntrustedKey => "UntrustedKey",
+        RefusalKind::IncompleteSignature => "IncompleteSignature",
+        RefusalKind::ReusedSignature => "ReusedSignature",
+        RefusalKind::NeedsAsync => "NeedsAsync",
     }
 }

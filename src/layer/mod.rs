@@ -14,6 +14,7 @@ mod moves;
 mod outcome;
 mod report;
 mod response;
+mod secret_offer;
 mod service;
 mod signing;
 
@@ -27,6 +28,7 @@ pub use self::{
     body::{RequestBody, ResponseBody},
     builder::WebhookBuilder,
     outcome::{Outcome, OutcomeKind, Unhandled},
+    secret_offer::SecretOffer,
     service::{ResponseFuture, Webhook},
     signing::{Sign, SignLayer},
 };
@@ -114,8 +116,8 @@ impl WebhookLayer {
     ///
     /// Call it when a secret is withdrawn, which would otherwise count for the cache's lifetime.
     pub fn invalidate_tenant(&self, name: &str) {
-        if let Secrets::ByTenant(key_cache) = &self.endpoint.admission.secrets {
-            key_cache.invalidate(name);
+        if let Secrets::ByTenant(tenants) = &self.endpoint.admission.secrets {
+            tenants.cache.invalidate(name);
         }
     }
 

@@ -8,10 +8,10 @@ use tracing::Level;
 use super::labels;
 use crate::{
     key::Key,
+    keys::LookupError,
     metrics::{Metric, Stopwatch},
     refusal::Refusal,
     store::StoreError,
-    tenants::LookupError,
 };
 
 /// What the layer did with a request. It is in the extensions of every response.

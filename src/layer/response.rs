@@ -188,6 +188,12 @@ fn refusal_status(kind: RefusalKind) -> (StatusCode, Code) {
         | RefusalKind::UnknownTenant
         | RefusalKind::VerifyTokenUnset
         | RefusalKind::VerifyTokenMismatch
+        | RefusalKind::MalformedBody
+        | RefusalKind::OtherReceiver
+        | RefusalKind::UntrustedKey
+        | RefusalKind::IncompleteSignature
+        | RefusalKind::ReusedSignature
+        | RefusalKind::NeedsAsync
         | RefusalKind::SignatureMismatch => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
     }
 }

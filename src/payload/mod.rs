@@ -4,6 +4,7 @@
 //! not: a JSON string holding `&command=…` must not be read as a form.
 
 pub(crate) mod json;
+pub(crate) mod object;
 
 use std::borrow::Cow;
 

@@ -33,6 +33,10 @@ pub enum Hint {
     OtherSender(&'static [&'static str]),
     /// The request has the sender's id header and no signature.
     Unsigned,
+    /// The SNS subscription has raw message delivery, which is not signed.
+    RawDelivery,
+    /// The request names another value than this setting has.
+    Setting(&'static str),
 
     /// The signature is genuine, and its time is this long ago.
     Late(Duration),
@@ -112,6 +116,10 @@ impl fmt::Display for Hint {
                  signed content was shifted into the id"
             }
             Self::ConflictingValues => "it came more than once, with different values",
+            Self::RawDelivery => {
+                "raw message delivery has no signature; turn it off for this subscription"
+            }
+            Self::Setting(name) => return write!(f, "check the setting {name}"),
             Self::TooManySignatures => "it holds too many signatures",
             Self::SecretsExpired => "every configured secret has expired",
             Self::OtherAlgorithm => "it is signed with another kind of key than those configured",

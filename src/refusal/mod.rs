@@ -50,6 +50,29 @@ pub enum RefusalKind {
     BodyTimedOut,
     /// The body broke off.
     BodyBroken,
+    /// The body should hold the signature or what is signed, and does not, or repeats a field.
+    MalformedBody,
+    /// It is not meant for this receiver: it names another topic, audience, app or URL.
+    OtherReceiver,
+    /// The key that it names is unknown, is not at one of the sender's URLs, or has no trusted certificate.
+    UntrustedKey,
+    /// Its signature does not cover all that it must.
+    IncompleteSignature,
+    /// Its signature does not cover the body, and has come with another body before.
+    ReusedSignature,
+    /// It was not checked: this scheme needs [`verify_async`](crate::Verifier::verify_async).
+    NeedsAsync,
+}
+
+/// Why a request was not verified, where that can take a call to another service.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum VerifyError {
+    /// The request is not genuine.
+    Refused(Refusal),
+    /// There is no verdict, because a key or a service could not be reached. The layer logs the error and
+    /// answers 503, so that the sender tries again. It must hold no secret.
+    Unavailable(Box<dyn Error + Send + Sync>),
 }
 
 impl Refusal {
@@ -85,7 +108,8 @@ impl Refusal {
         Self { hint: hint.into(), ..self }
     }
 
-    pub(crate) fn new(kind: RefusalKind) -> Self {
+    /// A refusal from a [`Check`](crate::scheme::Check) of your own.
+    pub fn new(kind: RefusalKind) -> Self {
         Self { kind, header: None, skew: None, hint: None }
     }
 }
@@ -109,6 +133,14 @@ impl RefusalKind {
             Self::BodyTooLarge => "the body is too large",
             Self::BodyTimedOut => "the body did not arrive in time",
             Self::BodyBroken => "the body broke off",
+            Self::MalformedBody => "the body lacks a signed field, or has one twice",
+            Self::OtherReceiver => "the webhook is meant for another receiver",
+            Self::UntrustedKey => "the webhook's key is unknown or not trusted",
+            Self::IncompleteSignature => {
+                "the webhook signature does not cover the method, the URL and the body"
+            }
+            Self::ReusedSignature => "the webhook signature has been used with another body",
+            Self::NeedsAsync => "this scheme's check has to wait, so it needs verify_async",
         }
     }
 }
@@ -134,3 +166,32 @@ impl fmt::Display for Refusal {
 }
 
 impl Error for Refusal {}
+
+impl From<RefusalKind> for Refusal {
+    fn from(kind: RefusalKind) -> Self {
+        Self::new(kind)
+    }
+}
+
+impl From<Refusal> for VerifyError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<RefusalKind> for VerifyError {
+    fn from(kind: RefusalKind) -> Self {
+        Self::Refused(kind.into())
+    }
+}
+
+impl fmt::Display for VerifyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Unavailable(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Error for VerifyError {}

@@ -1,6 +1,7 @@
 //! The bytes that a signature covers.
 
 use http::{HeaderMap, header::CONTENT_TYPE};
+use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 
 use super::Part;
@@ -21,11 +22,26 @@ pub(crate) struct Content<'a> {
     pub(crate) body: &'a [u8],
     pub(crate) method: &'a str,
     pub(crate) url: &'a str,
-    pub(crate) sorted_form: &'a str,
+    /// The text that a part makes of a form body, if there is such a part.
+    pub(crate) form: Option<&'a str>,
 }
 
-impl Content<'_> {
-    /// Whether bytes may have moved between the URL and a JSON body that follows it.
+impl<'a> Content<'a> {
+    /// Exactly these bytes.
+    pub(crate) fn of(message: &'a [u8]) -> Self {
+        Self { parts: &[Part::Body], body: message, ..Self::default() }
+    }
+
+    /// The signed bytes in one piece, for a library that takes no other.
+    #[cfg(feature = "rsa")]
+    pub(crate) fn joined(&self) -> std::borrow::Cow<'a, [u8]> {
+        match self.parts {
+            [Part::Body] => self.body.into(),
+            _ => Vec::from_iter(self.pieces()).concat().into(),
+        }
+    }
+
+    /// Whether bytes may have moved between the URL and a JSON body beside it.
     pub(crate) fn could_have_moved(&self) -> bool {
         let opens_as_json =
             matches!(self.body, [] | [b'{', ..] | [b'[', b'{' | b' ' | b'\r' | b'\n', ..] | b"[]");
@@ -33,7 +49,11 @@ impl Content<'_> {
         let url_holds_json = self.url.contains('{')
             || self.url.ends_with('[')
             || (self.body.is_empty() && self.url.ends_with("[]"));
-        self.parts.contains(&Part::JsonBody) && (!opens_as_json || url_holds_json)
+        let is_one_object = || {
+            self.body.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(self.body).is_ok()
+        };
+        (self.parts.contains(&Part::JsonBody) && (!opens_as_json || url_holds_json))
+            || (self.parts.contains(&Part::JsonObject) && !is_one_object())
     }
 
     /// The signed bytes, in pieces so that the body is not copied.
@@ -42,17 +62,26 @@ impl Content<'_> {
             Part::Text(text) => text.as_bytes(),
             Part::Id => self.id.as_bytes(),
             Part::Timestamp => self.timestamp,
-            Part::Body | Part::JsonBody => self.body,
+            Part::Body | Part::JsonBody | Part::JsonObject => self.body,
+            Part::Payload => self.form.map_or(self.body, str::as_bytes),
             Part::Method => self.method.as_bytes(),
             Part::Url(_) => self.url.as_bytes(),
-            Part::SortedForm(_) => self.sorted_form.as_bytes(),
+            Part::SortedForm(_) | Part::SortedFields => self.form.unwrap_or_default().as_bytes(),
         })
     }
 }
 
+/// The text of [`Part::Payload`] for a form that has no other field.
+pub(crate) fn form_payload(body: &[u8]) -> Option<String> {
+    let document = payload::document(body).filter(|_| payload::is_form(body))?;
+    // Decoding replaces bytes that are not UTF-8, so a form with such bytes would not be the one signed.
+    let is_text = percent_encoding::percent_decode(body).decode_utf8().is_ok();
+    String::from_utf8(document.into_owned()).ok().filter(|_| is_text)
+}
+
 /// The text of [`Part::SortedForm`], or `None` if neither it nor the URL would cover the body.
 pub(crate) fn sorted_form(
-    digest_parameter: &str,
+    digest_parameter: Option<&str>,
     query: &str,
     headers: &HeaderMap,
     body: &[u8],
@@ -60,7 +89,9 @@ pub(crate) fn sorted_form(
     // The digest counts only as the last parameter. Anywhere else, it could be the text of a signed
     // form that was shifted into the URL.
     let last_parameter = query.rsplit('&').next().unwrap_or_default();
-    if let Some(digest) = payload::form_field(last_parameter.as_bytes(), digest_parameter) {
+    if let Some(digest) =
+        digest_parameter.and_then(|name| payload::form_field(last_parameter.as_bytes(), name))
+    {
         return digest
             .eq_ignore_ascii_case(&const_hex::encode(Sha256::digest(body)))
             .then(String::new);

@@ -3,7 +3,8 @@ use std::{borrow::Cow, time::Duration};
 use http::{Method, StatusCode};
 
 use super::{
-    Accepts, FailsWith, Field, Handshake, Place, ReplyMatters,
+    Accepts, Coverage, FailsWith, Field, Handshake, KeysFrom, Place, Protocol, Receiver,
+    ReplyMatters,
     format::{Algorithm, Encoding, KeyFormat, Part, SignatureFormat, Text, TimeFormat},
 };
 use crate::secret::Secret;
@@ -29,7 +30,12 @@ use crate::secret::Secret;
 #[must_use]
 pub struct Scheme {
     pub(crate) name: Text,
+    pub(crate) protocol: Protocol,
+    pub(crate) receiver: Receiver,
+    /// Empty if the signature is not in a header.
     pub(crate) signature_header: Text,
+    /// How the names of further headers with signatures begin.
+    pub(crate) more_signature_headers: Option<Text>,
     pub(crate) signatures: Vec<SignatureFormat>,
     pub(crate) separator: Option<char>,
     pub(crate) key_format: KeyFormat,
@@ -89,7 +95,10 @@ impl Scheme {
     ) -> Self {
         Self {
             name: name.into(),
+            protocol: Protocol::Template,
+            receiver: Receiver::default(),
             signature_header: signature_header.into(),
+            more_signature_headers: None,
             signatures: Vec::new(),
             separator: None,
             key_format: KeyFormat::Text,
@@ -120,6 +129,19 @@ impl Scheme {
         }
     }
 
+    pub(super) fn of_protocol(
+        name: impl Into<Text>,
+        signature_header: &'static str,
+        protocol: Protocol,
+    ) -> Self {
+        Self { protocol, ..Self::new(name, signature_header) }
+    }
+
+    /// Says that the protocol finds a signed time.
+    pub(super) fn timed(self) -> Self {
+        self.timestamp(Field::found(), TimeFormat::Seconds)
+    }
+
     /// The scheme's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -129,6 +151,27 @@ impl Scheme {
     /// [`public_origin`](Self::public_origin).
     pub fn signs_url(&self) -> bool {
         self.url_form().is_some()
+    }
+
+    /// How much of a delivery's body the signature vouches for.
+    pub fn coverage(&self) -> Coverage {
+        match &self.protocol {
+            Protocol::Custom(coverage, _) => *coverage,
+            Protocol::Adyen | Protocol::AppStore | Protocol::MercadoPago | Protocol::Sns => {
+                Coverage::Fields
+            }
+            Protocol::PayPal => Coverage::Checksum,
+            Protocol::Graph | Protocol::Mailgun => Coverage::Nothing,
+            Protocol::Jwt(jwt) if jwt.body_hash.is_none() => Coverage::Nothing,
+            Protocol::Template if self.sends_token() => Coverage::Nothing,
+            Protocol::Template | Protocol::Jwt(_) | Protocol::Rfc9421 => Coverage::Body,
+        }
+    }
+
+    /// Whether deliveries are checked against secrets or keys that the receiver is given. If not, the
+    /// keys are fetched or come with the request, or a [`Check`](super::Check) has its own.
+    pub fn uses_secrets(&self) -> bool {
+        self.protocol.keys() == KeysFrom::Secrets
     }
 
     /// Accepts signatures that follow `prefix`, which may be empty.
@@ -151,6 +194,13 @@ impl Scheme {
     /// Without it, only the first live secret signs.
     pub fn separator(mut self, separator: char) -> Self {
         self.separator = Some(separator);
+        self
+    }
+
+    /// Also reads signatures from every header whose name begins with `prefix`, for a sender that uses
+    /// one header for each of its keys.
+    pub fn more_signature_headers(mut self, prefix: impl Into<Cow<'static, str>>) -> Self {
+        self.more_signature_headers = Some(prefix.into());
         self
     }
 

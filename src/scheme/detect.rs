@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use foldhash::fast::RandomState;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, header::AUTHORIZATION};
 
 use super::{CompiledScheme, all};
 
@@ -19,10 +19,12 @@ static PRESETS: LazyLock<Vec<CompiledScheme>> =
     LazyLock::new(|| all().flat_map(CompiledScheme::new).collect());
 
 static BY_SIGNATURE: LazyLock<HashMap<&HeaderName, Sharers, RandomState>> = LazyLock::new(|| {
+    // Far more than webhooks use `Authorization`, so it tells nothing.
     let signatures = PRESETS
         .iter()
         .flat_map(CompiledScheme::header_sets)
-        .map(|header_set| &header_set.signature);
+        .map(|header_set| &header_set.signature)
+        .filter(|signature| **signature != AUTHORIZATION);
     signatures.map(|signature| (signature, Sharers::of(signature))).collect()
 });
 
@@ -53,7 +55,12 @@ impl Sharers {
 
 /// The names of the presets that write these headers: one, unless several write the same.
 pub(crate) fn senders_of(headers: &HeaderMap) -> Option<&'static [&'static str]> {
-    let Sharers { names, telltales } = headers.keys().find_map(|name| BY_SIGNATURE.get(name))?;
-    let telltale = telltales.iter().find(|(name, _)| headers.contains_key(*name));
-    Some(telltale.map_or(names, |&(_, place)| &names[place..=place]))
+    let sharers = headers.keys().filter_map(|name| Some((name, BY_SIGNATURE.get(name)?)));
+    let guesses = sharers.map(|(signature, Sharers { names, telltales })| {
+        let told = Vec::from_iter(telltales.iter().filter(|(name, _)| headers.contains_key(*name)));
+        let names = told.first().map_or(&names[..], |&&(_, place)| &names[place..=place]);
+        // Senders also write older or others' signature headers, so the one with the most evidence counts.
+        ((told.len(), signature.as_str().len()), names)
+    });
+    guesses.max_by_key(|(evidence, _)| *evidence).map(|(_, names)| names)
 }

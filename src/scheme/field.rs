@@ -20,6 +20,8 @@ pub(crate) enum Place {
     Json(Text),
     EmptyList(Text),
     KeyBeside(Text),
+    /// Wherever the scheme's protocol finds it. It is then kept as a header's value is.
+    Found,
 }
 
 impl Field {
@@ -59,6 +61,10 @@ impl Field {
     /// The name of the first top-level JSON key other than `known`.
     pub fn json_key_beside(known: impl Into<Cow<'static, str>>) -> Self {
         Place::KeyBeside(known.into()).into_field()
+    }
+
+    pub(super) fn found() -> Self {
+        Place::Found.into_field()
     }
 
     /// Counts the field as there only if it has this value.
@@ -128,7 +134,7 @@ impl Place {
         body: &'a [u8],
     ) -> Option<Cow<'a, str>> {
         Some(match self {
-            Self::Header(_) | Self::Entry(_) => header?.into(),
+            Self::Header(_) | Self::Entry(_) | Self::Found => header?.into(),
             Self::Query(name) => payload::form_field(query.as_bytes(), name)?,
             Self::Form(name) => {
                 payload::form_field(Some(body).filter(|body| payload::is_form(body))?, name)?
@@ -145,10 +151,10 @@ impl Place {
     }
 
     pub(crate) fn is_body(&self) -> bool {
-        !matches!(self, Self::Header(_) | Self::Entry(_) | Self::Query(_))
+        !matches!(self, Self::Header(_) | Self::Entry(_) | Self::Query(_) | Self::Found)
     }
 
-    pub(super) fn header_name(&self) -> Option<&str> {
+    pub(crate) fn header_name(&self) -> Option<&str> {
         match self {
             Self::Header(name) => Some(name),
             _ => None,
@@ -170,6 +176,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, name) = match self {
+            Self::Found => return f.write_str("what was verified"),
             Self::Header(name) => ("the header", name),
             Self::Entry(prefix) => ("the signature entry", prefix),
             Self::Query(name) => ("the query parameter", name),

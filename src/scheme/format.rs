@@ -18,6 +18,14 @@ pub enum Algorithm {
     Ed25519,
     /// ECDSA on P-256 with SHA-256, in DER. Its keys need the `ecdsa` feature.
     EcdsaP256,
+    /// As `EcdsaP256`, with the signature as its two numbers end to end.
+    EcdsaP256Raw,
+    /// RSA with PKCS #1 v1.5 and SHA-256, of 2,048 bits or more. Its keys need the `rsa` feature.
+    RsaSha256,
+    /// Likewise with SHA-1. It can only verify.
+    RsaSha1,
+    /// RSA-PSS with SHA-512, likewise.
+    RsaPssSha512,
     /// No signature: the header holds the secret itself, and nothing else is authenticated.
     Token,
 }
@@ -30,6 +38,10 @@ pub enum Encoding {
     Hex,
     /// Standard base64, with or without padding.
     Base64,
+    /// Base64 with `-` and `_`, with or without padding.
+    Base64Url,
+    /// Hexadecimal, after the key's id and a colon. The id is ignored.
+    HexAfterKeyId,
     /// The rest of the header as it is, for [`Algorithm::Token`].
     Text,
 }
@@ -50,6 +62,8 @@ pub enum KeyFormat {
     Hex,
     /// Base64, with or without PEM's first and last lines.
     Pem,
+    /// `user:password`, whose base64 is the token of HTTP Basic authentication.
+    UserAndPassword,
 }
 
 /// How a signed time is written.
@@ -62,6 +76,8 @@ pub enum TimeFormat {
     Milliseconds,
     /// RFC 3339 in UTC, such as `2027-01-01T00:00:00.5Z`.
     Rfc3339,
+    /// RFC 3339 with any offset, such as `2026-12-31T17:00:00-07:00`.
+    Rfc3339AnyOffset,
 }
 
 /// One part of the signed content.
@@ -79,6 +95,10 @@ pub enum Part {
     /// The raw body, right after the URL. It must open as a JSON object or a list of them, so that
     /// no byte can move from one to the other.
     JsonBody,
+    /// The raw body, right before the URL. It must be exactly one JSON object, for the same reason.
+    JsonObject,
+    /// The raw body or, if that is a form with the one field `payload`, the field's decoded value.
+    Payload,
     /// The request's method.
     Method,
     /// The public URL, with its query. The receiver needs a
@@ -87,6 +107,8 @@ pub enum Part {
     /// A form's decoded names and values, sorted, with nothing between them. Any other body must
     /// instead have its SHA-256, in hex, in the last query parameter, which is named here.
     SortedForm(&'static str),
+    /// As `SortedForm`, for a sender whose bodies are all forms.
+    SortedFields,
 }
 
 /// How a sender writes the URL that it signs.
@@ -108,4 +130,10 @@ pub(crate) struct SignatureFormat {
     pub(crate) algorithm: Algorithm,
     pub(crate) prefix: Text,
     pub(crate) encoding: Encoding,
+}
+
+impl Algorithm {
+    pub(crate) fn is_hmac(self) -> bool {
+        matches!(self, Self::HmacSha256 | Self::HmacSha512 | Self::HmacSha1)
+    }
 }

@@ -1,9 +1,13 @@
+use http::Method;
+
 use super::{Field, Scheme};
 
 /// A request by which a sender tests an endpoint. It never reaches the handler or the store.
 #[derive(Debug, Clone)]
 pub struct Handshake {
-    pub(crate) mark: Field,
+    /// `None` if the method alone marks it.
+    pub(crate) mark: Option<Field>,
+    pub(crate) method: Option<Method>,
     pub(crate) unless: Option<Field>,
     pub(crate) trust: Trust,
     pub(crate) reply: Reply,
@@ -14,6 +18,8 @@ pub(crate) enum Trust {
     Signature,
     VerifyToken(Field),
     Anyone,
+    /// It delivers a secret in this field, and the application must be expecting one.
+    Expected(Field),
 }
 
 /// The answer to a [`Handshake`]. A challenge may be up to 1 KiB, with no control characters.
@@ -26,6 +32,8 @@ pub enum Reply {
     Json(&'static str),
     /// The challenge, as plain text.
     Echo(Field),
+    /// No body, and this header of the request sent back.
+    EchoHeader(Field),
     /// A JSON object with the challenge under this key.
     EchoAs(&'static str, Field),
     /// A JSON object with the challenge and, in hex, its HMAC under the secret that matched.
@@ -42,18 +50,39 @@ pub enum Reply {
 impl Handshake {
     /// A delivery whose body has `mark`. It is answered only after it verifies.
     pub fn signed(mark: Field, reply: Reply) -> Self {
-        Self { mark, unless: None, trust: Trust::Signature, reply }
+        Self::new(Some(mark), Trust::Signature, reply)
     }
 
     /// A GET whose query has `mark`, or a form of up to 1 KiB that has it. Anyone is answered.
     pub fn unsigned(mark: Field, reply: Reply) -> Self {
-        Self { mark, unless: None, trust: Trust::Anyone, reply }
+        Self::new(Some(mark), Trust::Anyone, reply)
     }
 
     /// As [`unsigned`](Self::unsigned), but answered only if `token` holds the scheme's
     /// [`verify_token`](Scheme::verify_token).
     pub fn with_token(mark: Field, token: Field, reply: Reply) -> Self {
-        Self { mark, unless: None, trust: Trust::VerifyToken(token), reply }
+        Self::new(Some(mark), Trust::VerifyToken(token), reply)
+    }
+
+    /// A `HEAD`, by which a sender sees that the URL exists. Anyone is answered.
+    pub fn head() -> Self {
+        Self::new(None, Trust::Anyone, Reply::Empty).by(Method::HEAD)
+    }
+
+    /// A POST of up to 1 KiB that delivers the endpoint's secret in `secret`. It is a handshake only if
+    /// [`on_secret`](crate::WebhookBuilder::on_secret) takes the secret, and is otherwise checked as a delivery.
+    pub fn delivers_secret(secret: Field, reply: Reply) -> Self {
+        Self::new(Some(secret.clone()), Trust::Expected(secret), reply).by(Method::POST)
+    }
+
+    /// Has an unsigned handshake come by this method. Its mark may then be a header too.
+    #[must_use]
+    pub fn by(self, method: Method) -> Self {
+        Self { method: Some(method), ..self }
+    }
+
+    fn new(mark: Option<Field>, trust: Trust, reply: Reply) -> Self {
+        Self { mark, method: None, unless: None, trust, reply }
     }
 
     /// Leaves a request to the handler if it also has `field`.
@@ -66,15 +95,15 @@ impl Handshake {
     pub(super) fn fields(&self) -> impl Iterator<Item = &Field> + Clone {
         let token = match &self.trust {
             Trust::VerifyToken(token) => Some(token),
-            Trust::Signature | Trust::Anyone => None,
+            Trust::Signature | Trust::Anyone | Trust::Expected(_) => None,
         };
-        [Some(&self.mark), self.unless.as_ref(), token, self.reply.challenge()]
+        [self.mark.as_ref(), self.unless.as_ref(), token, self.reply.challenge()]
             .into_iter()
             .flatten()
     }
 
     pub(crate) fn is_marked(&self, has: impl Fn(&Field) -> bool) -> bool {
-        has(&self.mark) && !self.unless.as_ref().is_some_and(has)
+        self.mark.as_ref().is_none_or(&has) && !self.unless.as_ref().is_some_and(has)
     }
 }
 
@@ -90,9 +119,10 @@ impl Reply {
     pub(crate) fn challenge(&self) -> Option<&Field> {
         match self {
             Self::Empty | Self::Json(_) => None,
-            Self::Echo(challenge) | Self::EchoAs(_, challenge) | Self::Proof { challenge, .. } => {
-                Some(challenge)
-            }
+            Self::Echo(challenge)
+            | Self::EchoHeader(challenge)
+            | Self::EchoAs(_, challenge)
+            | Self::Proof { challenge, .. } => Some(challenge),
         }
     }
 }

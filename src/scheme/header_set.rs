@@ -3,6 +3,9 @@ use http::HeaderName;
 use super::{Place, Scheme, validate::invalid};
 use crate::error::ConfigError;
 
+/// Stands for the signature header of a scheme that has none. No sender writes it.
+const NO_HEADER: HeaderName = HeaderName::from_static("tower-webhook-no-signature");
+
 /// A set of headers that belong together.
 #[derive(Debug)]
 pub(crate) struct HeaderSet {
@@ -12,6 +15,8 @@ pub(crate) struct HeaderSet {
     roles: Vec<(HeaderName, Role)>,
     /// For each [`bucket`], a bit for each of `roles` whose name falls in it.
     candidates: [u8; 256],
+    /// How the names of further headers with signatures begin.
+    pub(crate) more_signatures: Option<Box<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +47,11 @@ impl HeaderSet {
             ),
             (scheme.action.as_ref().map(|field| &field.place), Role::Action),
         ];
-        let signature = parse(&scheme.signature_header)?;
+        let signature = match scheme.protocol.has_signature_header() {
+            true => parse(&scheme.signature_header)?,
+            false => NO_HEADER,
+        };
+        let more_signatures = scheme.more_signature_headers.as_deref().map(parse).transpose()?;
         let mut roles = vec![(signature.clone(), Role::Signature)];
         for (place, role) in places {
             let Some(name) = place.and_then(Place::header_name).map(parse).transpose()? else {
@@ -65,6 +74,7 @@ impl HeaderSet {
             id: name_of(Role::Id),
             roles,
             candidates,
+            more_signatures: more_signatures.map(|start| start.as_str().into()),
         })
     }
 
@@ -89,7 +99,8 @@ impl HeaderSet {
             }
             candidates &= candidates - 1;
         }
-        None
+        let start = self.more_signatures.as_deref()?;
+        name.as_str().starts_with(start).then_some(Role::Signature)
     }
 }
 

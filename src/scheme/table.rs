@@ -19,6 +19,8 @@ fn row(scheme: Scheme) -> String {
         Algorithm::HmacSha1 => "HMAC-SHA1",
         Algorithm::Ed25519 => "Ed25519",
         Algorithm::EcdsaP256 => "ECDSA P-256",
+        Algorithm::EcdsaP256Raw => "ECDSA P-256",
+        Algorithm::RsaSha256 | Algorithm::RsaSha1 | Algorithm::RsaPssSha512 => "RSA",
         Algorithm::Token => "token",
     });
     let content = scheme.content.iter().filter_map(|part| match part {
@@ -26,10 +28,10 @@ fn row(scheme: Scheme) -> String {
         Part::Text(_) => None,
         Part::Id => Some("id"),
         Part::Timestamp => Some("time"),
-        Part::Body | Part::JsonBody => Some("body"),
+        Part::Body | Part::JsonBody | Part::JsonObject | Part::Payload => Some("body"),
         Part::Method => Some("method"),
         Part::Url(_) => Some("URL"),
-        Part::SortedForm(_) => Some("form fields"),
+        Part::SortedForm(_) | Part::SortedFields => Some("form fields"),
     });
     let (id, id_signed, kept) = match (&scheme.id, &scheme.timestamp) {
         (Some(id), _) => {

@@ -1,8 +1,8 @@
 //! The checks that refuse an unusable or unsafe scheme at set-up.
 
 use super::{
-    Algorithm, Encoding, Field, Handshake, IdBounds, Part, Place, Reply, Scheme, Trust,
-    entries::is_separator,
+    Algorithm, Encoding, Field, Handshake, IdBounds, KeyFormat, Part, Place, Protocol, Reply,
+    Scheme, Trust, entries::is_separator,
 };
 use crate::error::{ConfigError, ConfigErrorKind};
 
@@ -11,12 +11,35 @@ type Check = (bool, &'static str);
 
 pub(super) fn first_problem(scheme: &Scheme) -> Option<&'static str> {
     let handshakes = scheme.handshakes.iter().flat_map(|handshake| of_handshake(scheme, handshake));
-    let mut checks = of_signature(scheme)
+    let of_template = of_signature(scheme).into_iter().chain(of_content(scheme));
+    let is_template = scheme.protocol.is_template();
+    let mut checks = [(scheme.name.is_empty(), "it has no name")]
         .into_iter()
-        .chain(of_content(scheme))
+        .chain(of_template.filter(|_| is_template))
+        .chain(of_protocol(scheme).into_iter().filter(|_| !is_template))
         .chain(of_fields(scheme))
         .chain(handshakes);
     checks.find_map(|(found, problem)| found.then_some(problem))
+}
+
+/// Settings that describe a template's signature would seem to add a check to any other, and do nothing.
+fn of_protocol(scheme: &Scheme) -> [Check; 2] {
+    let own_signatures = usize::from(!matches!(scheme.protocol, Protocol::Custom(..)));
+    let describes_template = scheme.content != [Part::Body]
+        || scheme.signatures.len() != own_signatures
+        || scheme.timestamp.as_ref().is_some_and(|(place, _)| *place != Place::Found)
+        || scheme.more_signature_headers.is_some()
+        || !scheme.renamings.is_empty();
+    [
+        (
+            describes_template,
+            "its way of signing is fixed, so it takes no signature, signed content or timestamp",
+        ),
+        (
+            scheme.timestamp.is_none() && scheme.tolerance != Scheme::DEFAULT_TOLERANCE,
+            "it signs no time, so a tolerance would do nothing",
+        ),
+    ]
 }
 
 fn of_signature(scheme: &Scheme) -> [Check; 8] {
@@ -27,7 +50,10 @@ fn of_signature(scheme: &Scheme) -> [Check; 8] {
     };
     let mut prefixes = formats().map(|format| &format.prefix).chain(time_prefix);
     [
-        (scheme.name.is_empty(), "it has no name"),
+        (
+            scheme.key_format == KeyFormat::UserAndPassword && !scheme.sends_token(),
+            "KeyFormat::UserAndPassword goes only with Algorithm::Token",
+        ),
         (scheme.signatures.is_empty(), "it accepts no signature"),
         (time_prefix.is_some_and(|prefix| prefix.is_empty()), "its timestamp entry has no prefix"),
         (
@@ -60,10 +86,11 @@ fn of_content(scheme: &Scheme) -> [Check; 7] {
     let time = scheme.timestamp.as_ref().map(|(place, _)| place);
     let time_in_head = matches!(time, Some(Place::Header(_) | Place::Entry(_)));
     let id_in_header = scheme.id.as_ref().is_some_and(|id| id.place.header_name().is_some());
-    let signs_form_and_url = scheme.digest_parameter().is_some() && scheme.url_form().is_some();
+    let signs_form_and_url = scheme.signs_sorted_form() && scheme.url_form().is_some();
     [
         (
-            !signs(Part::Body) && !signs(Part::JsonBody) && !signs_form_and_url,
+            ![Part::Body, Part::JsonBody, Part::JsonObject, Part::Payload].into_iter().any(signs)
+                && !signs_form_and_url,
             "the signed content leaves out the body",
         ),
         (
@@ -84,14 +111,16 @@ fn of_content(scheme: &Scheme) -> [Check; 7] {
     ]
 }
 
-fn of_fields(scheme: &Scheme) -> [Check; 7] {
+fn of_fields(scheme: &Scheme) -> [Check; 8] {
     let is_header = |field: &&Field| field.place.header_name().is_some();
     let mut fields = scheme.id.iter().chain(&scheme.event_type).chain(&scheme.action);
     let takes_token =
         scheme.handshakes.iter().any(|handshake| matches!(handshake.trust, Trust::VerifyToken(_)));
     [
         (
-            fields.any(|field| !is_header(&field) && !field.place.is_body()),
+            fields.any(|field| {
+                !is_header(&field) && !field.place.is_body() && field.place != Place::Found
+            }),
             "its id, type and action must be in a header or in the body",
         ),
         (
@@ -105,6 +134,10 @@ fn of_fields(scheme: &Scheme) -> [Check; 7] {
         (
             places(scheme).filter_map(Place::json_path).any(is_foreign_path),
             "a JSON path must be keys and list indexes with dots between them, such as items.0.id",
+        ),
+        (
+            scheme.receiver.bound.iter().any(|(field, _)| !field.place.is_body()),
+            "only the body can name the receiver",
         ),
         (scheme.methods.is_empty(), "it takes no method"),
         (!scheme.success.is_success(), "its success status is not 2xx"),
@@ -120,6 +153,7 @@ fn places(scheme: &Scheme) -> impl Iterator<Item = &Place> {
     let fields = scheme.id.iter().chain(&scheme.event_type).chain(&scheme.action);
     let fields = fields
         .chain(scheme.reply_matters.fields())
+        .chain(scheme.receiver.bound.iter().map(|(field, _)| field))
         .chain(scheme.handshakes.iter().flat_map(Handshake::fields));
     fields.map(|field| &field.place).chain(scheme.timestamp.as_ref().map(|(place, _)| place))
 }
@@ -133,17 +167,19 @@ pub(crate) fn is_foreign_path(path: &str) -> bool {
 fn of_handshake(scheme: &Scheme, handshake: &Handshake) -> [Check; 3] {
     let signed = handshake.trust == Trust::Signature;
     let mut places = handshake.fields().map(|field| &field.place);
-    let shared_keys = scheme.signatures.iter().all(|format| {
-        matches!(
-            format.algorithm,
-            Algorithm::HmacSha256 | Algorithm::HmacSha512 | Algorithm::HmacSha1
-        )
-    });
+    let shared_keys = scheme.protocol.is_template()
+        && scheme.signatures.iter().all(|format| format.algorithm.is_hmac());
+    // Anywhere else, the mark could be part of a genuine delivery, which would then be answered unrun.
+    let is_apart = |place: &Place| match place {
+        Place::Query(_) | Place::Form(_) => true,
+        Place::Header(_) => handshake.method.is_some(),
+        _ => matches!(handshake.trust, Trust::Expected(_)),
+    };
     [
         (signed && !places.clone().all(Place::is_body), "a signed handshake must be in the body"),
         (
-            !signed && !places.all(|place| matches!(place, Place::Query(_) | Place::Form(_))),
-            "an unsigned handshake must be in the query or a form",
+            !signed && !places.all(is_apart),
+            "an unsigned handshake must be in the query or a form, or in a header if it names its method",
         ),
         // An unsigned proof would sign whatever an unauthenticated client sends.
         (

@@ -122,7 +122,7 @@ fn write_json_time(scheme: &Scheme, now: Duration, document: &mut Value) {
     {
         let time = write_time(now, *format);
         *slot = match format {
-            TimeFormat::Rfc3339 => Value::String(time),
+            TimeFormat::Rfc3339 | TimeFormat::Rfc3339AnyOffset => Value::String(time),
             _ => time.parse().map_or(Value::Null, Value::Number),
         };
     }

@@ -7,9 +7,9 @@ use super::{Head, Verified, time};
 use crate::{
     clock::SharedClock,
     crypto::{Entry, Keyring, TokenDigest, VerifyingKey},
-    error::ConfigError,
-    refusal::Refusal,
-    scheme::{CompiledScheme, Content, Place, Scheme, sorted_form},
+    error::{ConfigError, ConfigErrorKind},
+    refusal::{Hint, Refusal, RefusalKind},
+    scheme::{CompiledScheme, Content, Place, Scheme, Setting, form_payload, sorted_form},
     secret::Secret,
     util::route::original_uri,
 };
@@ -25,6 +25,8 @@ pub(crate) type Keys = Keyring<VerifyingKey>;
 pub(crate) struct Engine {
     pub(crate) compiled: Arc<CompiledScheme>,
     pub(super) verify_token: Option<Arc<TokenDigest>>,
+    #[cfg(feature = "x509")]
+    pub(super) app_store: Option<Arc<super::protocol::app_store::Chains>>,
     clock: SharedClock,
 }
 
@@ -33,13 +35,27 @@ impl Engine {
         let verify_token =
             scheme.verify_token.as_ref().map(TokenDigest::of_verify_token).transpose()?;
         let compiled = CompiledScheme::new(scheme)?;
+        if let Some(feature) = compiled.scheme.protocol.missing_feature() {
+            let problem = format!(
+                "the scheme {:?} needs the `{feature}` feature of tower-webhook",
+                compiled.scheme.name
+            );
+            return Err(ConfigError::new(ConfigErrorKind::Scheme, problem));
+        }
+        compiled.scheme.check_settings()?;
         if compiled.url_form.is_some() && compiled.public_base.is_none() {
             let name = &compiled.scheme.name;
             return Err(ConfigError::setting(format!(
                 "the scheme {name:?} signs the URL, so it needs a public_origin such as https://example.com"
             )));
         }
-        Ok(Self { compiled: Arc::new(compiled), verify_token: verify_token.map(Arc::new), clock })
+        Ok(Self {
+            #[cfg(feature = "x509")]
+            app_store: super::protocol::app_store::Chains::of(&compiled.scheme)?,
+            compiled: Arc::new(compiled),
+            verify_token: verify_token.map(Arc::new),
+            clock,
+        })
     }
 
     pub(crate) fn keys(
@@ -71,12 +87,17 @@ impl Engine {
         keys: &Keys,
     ) -> Result<Verified, Refusal> {
         let scheme = &self.compiled.scheme;
+        if !scheme.protocol.is_template() {
+            return self.check_envelope(head, &self.open(head, &body)?, &body, keys);
+        }
+        let payload = self.compiled.signs_payload.then(|| form_payload(&body)).flatten();
         let content = Content {
             parts: &scheme.content,
             id: head.id.unwrap_or_default(),
             timestamp: head.timestamp,
             body: &body,
             method: head.parts.method.as_str(),
+            form: payload.as_deref(),
             ..Content::default()
         };
         let matched = match self.compiled.url_form {
@@ -91,7 +112,28 @@ impl Engine {
             }
             _ => head.signed_at,
         };
+        self.check_receiver(&body)?;
         Ok(Verified::new(entry.origin.clone(), head, signed_at, body))
+    }
+
+    /// Checks the fields of a genuine body that must name this receiver.
+    #[inline]
+    pub(super) fn check_receiver(&self, body: &[u8]) -> Result<(), Refusal> {
+        let mut bound = self.compiled.scheme.receiver.bound.iter();
+        bound.try_for_each(|(field, setting)| {
+            self.require_own(*setting, field.read(None, "", body).as_deref())
+        })
+    }
+
+    /// Refuses a value that is not one of the setting's.
+    pub(super) fn require_own(&self, setting: Setting, value: Option<&str>) -> Result<(), Refusal> {
+        match value.is_some_and(|value| self.compiled.scheme.receiver.has(setting, value)) {
+            true => Ok(()),
+            false => {
+                Err(Refusal::new(RefusalKind::OtherReceiver)
+                    .with_hint(Hint::Setting(setting.name())))
+            }
+        }
     }
 
     #[inline]
@@ -120,21 +162,22 @@ impl Engine {
         keys: &'k Keys,
     ) -> Option<&'k Entry<VerifyingKey>> {
         let uri = original_uri(head.parts);
-        let sorted_form = &match self.compiled.scheme.digest_parameter() {
-            Some(parameter) => sorted_form(
-                parameter,
+        let sorted_form = match self.compiled.scheme.signs_sorted_form() {
+            true => Some(sorted_form(
+                self.compiled.scheme.digest_parameter(),
                 uri.query().unwrap_or_default(),
                 &head.parts.headers,
                 content.body,
-            )?,
-            None => String::new(),
+            )?),
+            false => None,
         };
         let (base, form) = (self.compiled.public_base.as_ref()?, self.compiled.url_form?);
         let respellings =
             (content.body.len() <= MAX_RESPELLED_BODY).then(|| base.respellings(form, uri));
         let mut urls = base.spellings(form, uri).chain(respellings.into_iter().flatten());
         urls.find_map(|url| {
-            let content = Content { url: &url, sorted_form, ..content };
+            let content =
+                Content { url: &url, form: sorted_form.as_deref().or(content.form), ..content };
             self.matching(head, &content, keys).filter(|_| !content.could_have_moved())
         })
     }

@@ -6,7 +6,7 @@ use http::{HeaderName, request::Parts};
 use smallvec::SmallVec;
 
 use super::{
-    headers::{Found, malformed, missing, with_sender_hint, without_repeats},
+    headers::{Found, after_prefix, malformed, missing, with_sender_hint, without_repeats},
     time,
 };
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// The most entries in a signature header. Senders list one for each live secret, and a few others.
 const MAX_ENTRIES: usize = 32;
+/// The most in all its headers, where each key has one. DocuSign allows a hundred keys.
+const MAX_HEADERS: usize = 128;
 
 /// A request head whose headers are well formed and whose time is inside the window.
 pub(crate) struct Head<'a> {
@@ -57,7 +59,9 @@ impl<'a> Head<'a> {
             action: "",
             signatures: SmallVec::new(),
         };
-        if let Err(refusal) = head.fill(compiled, &compiled.header_set, now) {
+        if !compiled.scheme.protocol.is_template() {
+            head.fill_for_protocol(compiled)?;
+        } else if let Err(refusal) = head.fill(compiled, &compiled.header_set, now) {
             head.fill_from_other_sets(compiled, now, refusal)?;
         }
         Ok(head)
@@ -73,6 +77,37 @@ impl<'a> Head<'a> {
 
     pub(super) fn has_one_signature(&self) -> bool {
         self.signatures.len() == 1
+    }
+
+    /// Reads the headers that the scheme describes, and leaves the signature to its protocol.
+    fn fill_for_protocol(&mut self, compiled: &CompiledScheme) -> Result<(), Refusal> {
+        let (header_set, headers, mut found) =
+            (&compiled.header_set, &self.parts.headers, Found::default());
+        if compiled.scheme.protocol.has_signature_header()
+            && !headers.contains_key(&header_set.signature)
+        {
+            return Err(with_sender_hint(compiled, headers, missing(&header_set.signature)));
+        }
+        for (name, line) in headers {
+            if let Some(role) = header_set.role_of(name).filter(|role| *role != Role::Signature) {
+                found.note(role, name, line)?;
+            }
+        }
+        self.take_labels(&found, compiled, header_set)
+    }
+
+    #[inline]
+    fn take_labels(
+        &mut self,
+        found: &Found<'a>,
+        compiled: &CompiledScheme,
+        header_set: &HeaderSet,
+    ) -> Result<(), Refusal> {
+        self.id = found.id(compiled, header_set)?;
+        let text =
+            |role| found.get(role).and_then(|value| str::from_utf8(value).ok()).unwrap_or_default();
+        (self.event_type, self.action) = (text(Role::EventType), text(Role::Action));
+        Ok(())
     }
 
     /// Tries the scheme's other header sets, any of which will do if it passes in full. Otherwise the
@@ -125,10 +160,7 @@ impl<'a> Head<'a> {
                 malformed(&header_set.signature)
             });
         }
-        self.id = found.id(compiled, header_set)?;
-        let text =
-            |role| found.get(role).and_then(|value| str::from_utf8(value).ok()).unwrap_or_default();
-        (self.event_type, self.action) = (text(Role::EventType), text(Role::Action));
+        self.take_labels(&found, compiled, header_set)?;
         if let Some(name) = &header_set.timestamp {
             self.timestamp = found.get(Role::Timestamp).ok_or_else(|| missing(name))?;
         }
@@ -155,9 +187,11 @@ impl<'a> Head<'a> {
                 .map_err(|hint| malformed(name).with_hint(hint));
         }
         let mut entries = Entries::new(line);
+        let max_entries =
+            if compiled.header_set.more_signatures.is_some() { MAX_HEADERS } else { MAX_ENTRIES };
         while !entries.is_empty() {
             progress.entries += 1;
-            let read = if progress.entries > MAX_ENTRIES {
+            let read = if progress.entries > max_entries {
                 Err(Hint::TooManySignatures)
             } else {
                 self.read_entry(compiled, &mut entries, progress)
@@ -217,10 +251,8 @@ impl<'a> Head<'a> {
         }
         let readings =
             [Some(line), Some(without_repeats(line)).filter(|value| value.len() < line.len())];
-        let tokens = readings
-            .into_iter()
-            .flatten()
-            .filter_map(|value| value.strip_prefix(format.prefix.as_bytes()));
+        let tokens =
+            readings.into_iter().flatten().filter_map(|value| after_prefix(value, &format.prefix));
         self.signatures.extend(tokens.filter_map(|token| Offered::new(format, token)));
         Ok(())
     }

@@ -74,6 +74,23 @@ pub(crate) fn without_repeats(line: &[u8]) -> &[u8] {
     if repeated { first } else { line }
 }
 
+/// What follows `prefix`. One that ends in a space names a scheme of HTTP authentication, in any case.
+pub(super) fn after_prefix<'a>(value: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
+    let (start, rest) = value.split_at_checked(prefix.len())?;
+    let is_scheme = prefix.ends_with(' ') && start.eq_ignore_ascii_case(prefix.as_bytes());
+    (is_scheme || start == prefix.as_bytes()).then_some(rest)
+}
+
+/// The one value of a header, unless it is absent or empty.
+pub(super) fn single<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> Result<Option<&'a str>, Refusal> {
+    let mut found = Found::default();
+    headers.get_all(name).iter().try_for_each(|line| found.note(Role::Id, name, line))?;
+    found.get(Role::Id).map(|value| str::from_utf8(value).map_err(|_| malformed(name))).transpose()
+}
+
 pub(super) fn missing(name: &HeaderName) -> Refusal {
     Refusal::new(RefusalKind::MissingHeader).in_header(name)
 }

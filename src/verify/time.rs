@@ -21,25 +21,55 @@ pub(super) fn check(
     };
     // Our time is rounded to the sender's resolution, or the window would lose up to a second.
     let now = if format == TimeFormat::Seconds { Duration::from_secs(now.as_secs()) } else { now };
-    let skew = now.abs_diff(signed_at);
-    if skew <= tolerance {
-        return Ok(signed_at);
-    }
-    let kind = if signed_at < now { RefusalKind::Stale } else { RefusalKind::FromTheFuture };
+    let Err(refusal) = within(signed_at, now, tolerance) else { return Ok(signed_at) };
     let other_units =
         [(TimeFormat::Milliseconds, Hint::Milliseconds), (TimeFormat::Seconds, Hint::Seconds)];
     let hint = other_units.into_iter().find_map(|(unit, hint)| {
         (unit != format && now.abs_diff(parse(text, unit)?) < now / 10).then_some(hint)
     });
-    Err(Refusal::new(kind).with_skew(skew).with_hint(hint))
+    Err(refusal.with_hint(hint))
 }
 
 #[inline]
-fn parse(text: &[u8], format: TimeFormat) -> Option<Duration> {
+pub(super) fn within(
+    signed_at: Duration,
+    now: Duration,
+    tolerance: Duration,
+) -> Result<(), Refusal> {
+    let skew = now.abs_diff(signed_at);
+    if skew <= tolerance {
+        return Ok(());
+    }
+    let kind = if signed_at < now { RefusalKind::Stale } else { RefusalKind::FromTheFuture };
+    Err(Refusal::new(kind).with_skew(skew))
+}
+
+#[inline]
+pub(super) fn parse(text: &[u8], format: TimeFormat) -> Option<Duration> {
     match format {
         TimeFormat::Seconds => whole_number(text).map(Duration::from_secs),
         TimeFormat::Milliseconds => whole_number(text).map(Duration::from_millis),
         TimeFormat::Rfc3339 => date(text),
+        TimeFormat::Rfc3339AnyOffset => date(text).or_else(|| date_with_offset(text)),
+    }
+}
+
+/// Parses RFC 3339 that ends in an offset, which humantime does not.
+fn date_with_offset(text: &[u8]) -> Option<Duration> {
+    let (local, &[sign, h1, h2, b':', m1, m2]) = text.split_last_chunk()? else { return None };
+    let number = |tens: u8, ones: u8| {
+        Some(u64::from(char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?))
+    };
+    let (hours, minutes) = (
+        number(h1, h2).filter(|hours| *hours < 24)?,
+        number(m1, m2).filter(|minutes| *minutes < 60)?,
+    );
+    let (local, offset) =
+        (date(&[local, b"Z"].concat())?, Duration::from_secs(hours * 3600 + minutes * 60));
+    match sign {
+        b'+' => local.checked_sub(offset),
+        b'-' => local.checked_add(offset),
+        _ => None,
     }
 }
 

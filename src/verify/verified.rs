@@ -8,12 +8,12 @@ use std::{
 use bytes::Bytes;
 use http::Method;
 
-use super::Head;
+use super::{Head, protocol};
 use crate::{
     attempt::AttemptState,
     crypto::Origin,
     key::{Key, KeyField},
-    scheme::{CompiledScheme, Field, Handshake, IdNames, WithoutId},
+    scheme::{CompiledScheme, Coverage, Field, Handshake, IdNames, Place, WithoutId},
     util::route::original_uri,
 };
 
@@ -36,6 +36,16 @@ pub struct Verified {
     reply_matters_by_query: Option<bool>,
     /// The attempt that is running this event. The layer sets it.
     pub(crate) attempt_state: Option<Arc<AttemptState>>,
+    extra: Option<Box<Extra>>,
+}
+
+/// What a protocol tells the layer of a delivery, until that has its key.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Extra {
+    /// The values that name the event, where its id alone does not.
+    pub(super) identity: Option<Vec<u8>>,
+    /// What was signed, where that is made anew for each delivery and leaves the body open.
+    pub(super) single_use: Option<Vec<u8>>,
 }
 
 impl Verified {
@@ -75,12 +85,34 @@ impl Verified {
             found_id: OnceLock::new(),
             reply_matters_by_query: None,
             attempt_state: None,
+            extra: None,
         }
     }
 
-    /// The exact bytes that were verified.
+    pub(super) fn with_extra(self, extra: Extra) -> Self {
+        Self { extra: (extra != Extra::default()).then(|| Box::new(extra)), ..self }
+    }
+
+    /// The exact bytes that were verified. A few senders sign only part of them; see [`coverage`](Self::coverage).
     pub fn body(&self) -> &Bytes {
         &self.body
+    }
+
+    /// How much of the body the signature vouches for.
+    pub fn coverage(&self) -> Coverage {
+        self.compiled().scheme.coverage()
+    }
+
+    /// The event itself, which [`Event`](crate::Event) parses: the body or, for the App Store, the JSON
+    /// inside its token.
+    pub fn payload(&self) -> Bytes {
+        protocol::payload(&self.compiled().scheme.protocol, &self.body)
+    }
+
+    /// The body as it may be logged or stored. It is the exact one, except that Microsoft Graph's holds
+    /// the secret, which is replaced here.
+    pub fn redacted_body(&self) -> Bytes {
+        protocol::redacted(&self.compiled().scheme.protocol, &self.body)
     }
 
     /// The sender's id of the event, which stays the same over retries. A handshake has none.
@@ -123,7 +155,7 @@ impl Verified {
         self.origin.index
     }
 
-    /// The [label](crate::Secret::label) of that secret.
+    /// The [label](crate::Secret::label) of that secret, or the id of a key that was fetched.
     pub fn secret_label(&self) -> Option<&str> {
         self.origin.label.as_deref()
     }
@@ -152,7 +184,7 @@ impl Verified {
         &self.origin.compiled
     }
 
-    pub(super) fn handshake(&self) -> Option<&Handshake> {
+    pub(crate) fn handshake(&self) -> Option<&Handshake> {
         self.compiled().scheme.signed_handshake(&self.body)
     }
 
@@ -168,6 +200,9 @@ impl Verified {
     /// it once for a delivery.
     pub(crate) fn identity(&self) -> Option<KeyField<'_>> {
         let scheme = &self.compiled().scheme;
+        if let Some(values) = self.extra.as_ref().and_then(|extra| extra.identity.as_ref()) {
+            return Some(KeyField::Signed(values));
+        }
         match (self.id(), scheme.id_names, scheme.without_id) {
             (Some(id), IdNames::OneEvent, _) => Some(KeyField::Text(id)),
             (Some(id), IdNames::Anything, _) => Some(KeyField::IdAndBody { id, body: &self.body }),
@@ -184,6 +219,8 @@ impl Verified {
     pub(crate) fn legacy_identity(&self) -> Option<KeyField<'_>> {
         let scheme = &self.compiled().scheme;
         match (self.id(), scheme.id_names, scheme.without_id) {
+            // That version had only templates.
+            _ if !scheme.protocol.is_template() => None,
             // That version could not follow an index in a JSON path, so it found no id.
             (Some(_), ..) if scheme.id.as_ref().is_some_and(Field::has_index) => {
                 self.replay_guard()
@@ -194,6 +231,11 @@ impl Verified {
         }
     }
 
+    /// What was signed, if the layer must see that it comes with no other body.
+    pub(crate) fn single_use_content(&self) -> Option<&[u8]> {
+        self.extra.as_ref()?.single_use.as_deref()
+    }
+
     fn replay_guard(&self) -> Option<KeyField<'_>> {
         let timestamp_nanos = self.signed_at?.as_nanos();
         Some(KeyField::ReplayGuard { timestamp_nanos, body: &self.body })
@@ -202,7 +244,7 @@ impl Verified {
     /// Handshakes and requests for an answer, such as Slack's commands, have no id by design.
     fn warn_of_missing_id(&self) {
         let scheme = &self.compiled().scheme;
-        if let Some(field) = &scheme.id
+        if let Some(field) = scheme.id.as_ref().filter(|field| field.place != Place::Found)
             && !self.reply_matters()
             && self.handshake().is_none()
         {

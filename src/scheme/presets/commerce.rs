@@ -1,9 +1,12 @@
-//! Payments, shops and accounting.
+//! Shops, billing and accounting.
 
 use http::StatusCode;
 
-use super::{base64_hmac, hex_hmac, json_any_of};
-use crate::scheme::{Field, Handshake, Part, Reply, Scheme, TimeFormat, UrlForm};
+use super::{base64_hmac, days, hex_hmac, json_any_of};
+use crate::scheme::{
+    Algorithm, Encoding, Field, Handshake, Part, Protocol, Reply, Scheme, Setting, TimeFormat,
+    UrlForm,
+};
 
 /// Stripe. The secret is the endpoint's whole `whsec_…` text.
 ///
@@ -80,4 +83,34 @@ pub fn xero() -> Scheme {
         .fails_with_5xx()
         .unique_bodies()
         .empty_refusals()
+}
+
+/// WooCommerce. Different events can share its delivery id, so nothing is deduplicated. It never retries.
+///
+/// It decodes HTML entities in a secret before it signs, so choose one without `&`.
+pub fn woocommerce() -> Scheme {
+    base64_hmac("woocommerce", "x-wc-webhook-signature")
+        .event_type([Field::header("x-wc-webhook-topic")])
+        .handshake(Handshake::unsigned(Field::form("webhook_id"), Reply::Empty))
+        .fails_with_5xx()
+        .never_retries()
+}
+
+/// App Store Server Notifications, version 2. It takes no secret, and needs the `x509` feature. It requires
+/// [`Setting::BundleId`], [`Setting::Environment`] and, in production, [`Setting::AppAppleId`].
+///
+/// The event is the JSON inside `signedPayload`, which [`Event`](crate::Event) and
+/// [`payload`](crate::Verified::payload) give. Nothing else in the body is signed. Certificates are judged at
+/// the time of signing, and are not checked for revocation.
+pub fn app_store() -> Scheme {
+    Scheme::of_protocol("app-store", "", Protocol::AppStore)
+        .signature(Algorithm::EcdsaP256Raw, "", Encoding::Base64Url)
+        .requires([Setting::BundleId, Setting::Environment])
+        .takes(Setting::AppAppleId)
+        .id(Field::found())
+        .event_type([Field::found()])
+        .action(Field::found())
+        .required_success(StatusCode::OK)
+        // Its retries last 157 hours.
+        .retention(days(8))
 }

@@ -2,9 +2,10 @@
 
 use http::{Method, StatusCode};
 
-use super::{hex_hmac, hours, minutes, token};
+use super::{base64_hmac, hex_hmac, hours, minutes, token};
 use crate::scheme::{
-    Algorithm, Encoding, Field, Handshake, KeyFormat, Part, Reply, Scheme, TimeFormat, UrlForm,
+    Algorithm, Encoding, EventNames, Field, Handshake, Jwt, JwtTimes, KeyFormat, KeysFrom, Part,
+    Protocol, Reply, Scheme, TimeFormat, UrlForm,
 };
 
 /// Slack: events, slash commands and interactions.
@@ -184,4 +185,59 @@ pub fn twitch() -> Scheme {
             Reply::Echo(Field::json("challenge")),
         ))
         .fails_with_5xx()
+}
+
+/// LINE. The secret is the channel secret. It retries only if you ask it to. A delivery is a batch, whose events
+/// have their own ids, so it is deduplicated on its body.
+pub fn line() -> Scheme {
+    base64_hmac("line", "x-line-signature")
+        .handshake(Handshake::signed(Field::empty_json_list("events"), Reply::Empty))
+        .unique_bodies()
+        .never_retries()
+}
+
+/// Microsoft Teams' outgoing webhooks. The secret is the security token. The reply is shown to the user, and
+/// nothing is retried.
+pub fn teams() -> Scheme {
+    Scheme::new("teams", "authorization")
+        .signature(Algorithm::HmacSha256, "HMAC ", Encoding::Base64)
+        .key_format(KeyFormat::Base64)
+        .ambiguous_id(Field::json("id"))
+        .event_type([Field::json("type")])
+        .reply_matters()
+        .never_retries()
+}
+
+/// Telnyx. The secret is the account's public key, which needs the `ed25519` feature.
+pub fn telnyx() -> Scheme {
+    Scheme::new("telnyx", "telnyx-signature-ed25519")
+        .signature(Algorithm::Ed25519, "", Encoding::Base64)
+        .key_format(KeyFormat::Base64)
+        .timestamp(Field::header("telnyx-timestamp"), TimeFormat::Seconds)
+        .signs([Part::Timestamp, Part::Text("|"), Part::Body])
+        .ambiguous_id(Field::json("data.id"))
+        .event_type([Field::json("data.event_type")])
+}
+
+/// Vonage's signed webhooks, by POST. The secret is the signature secret, which needs the `jws` feature.
+///
+/// A retry may keep its time, so the window is 25 hours. A delivery has no id, and holds its own time, so it is
+/// deduplicated on its body.
+pub fn vonage() -> Scheme {
+    const TOKEN: Jwt = Jwt {
+        keys: KeysFrom::Secrets,
+        issuers: &[],
+        times: JwtTimes::IssuedAt,
+        body_hash: Some(("payload_hash", Encoding::Hex)),
+        url: None,
+        receiver: &[],
+        must_be_true: &[],
+        names_events: EventNames::AsDescribed,
+    };
+    Scheme::of_protocol("vonage", "authorization", Protocol::Jwt(&TOKEN))
+        .signature(Algorithm::HmacSha256, "Bearer ", Encoding::Base64Url)
+        .timed()
+        .tolerance(hours(25))
+        .unique_bodies()
+        .required_success(StatusCode::OK)
 }

@@ -1,7 +1,9 @@
 //! Standard Webhooks, and the senders that follow it.
 
 use super::GIT_HOST_BODY_LIMIT;
-use crate::scheme::{Algorithm, Encoding, Field, KeyFormat, Part, Scheme, TimeFormat};
+use crate::scheme::{
+    Algorithm, Encoding, Field, KeyFormat, Part, Protocol, Scheme, Setting, TimeFormat,
+};
 
 /// [Standard Webhooks](https://www.standardwebhooks.com), under `webhook-*` or `svix-*` headers.
 ///
@@ -51,4 +53,19 @@ fn symmetric(name: &'static str, prefix: &str) -> Scheme {
         .id(Field::header(format!("{prefix}id")))
         .signs([Part::Id, Part::Text("."), Part::Timestamp, Part::Text("."), Part::Body])
         .event_type([Field::json("type")])
+}
+
+/// HTTP Message Signatures, RFC 9421. It requires [`Setting::Keyid`], [`Setting::Alg`], a
+/// [`public_origin`](Scheme::public_origin), the `rfc9421` feature and that of the algorithm. The secret is a
+/// public key in PEM, or for `hmac-sha256` the key in base64.
+///
+/// A signature must have `created`, and cover `@method`, `content-digest`, and either `@target-uri` or both
+/// `@authority` and `@path`. The RFC has no ids or types, so add the sender's with [`id`](Scheme::id) and
+/// [`event_type`](Scheme::event_type).
+pub fn rfc9421() -> Scheme {
+    Scheme::of_protocol("rfc9421", "signature", Protocol::Rfc9421)
+        .signature(Algorithm::Ed25519, "", Encoding::Base64)
+        .key_format(KeyFormat::Pem)
+        .requires([Setting::Keyid, Setting::Alg])
+        .timed()
 }

@@ -23,11 +23,20 @@ pub(crate) fn usable_presets() -> impl Iterator<Item = Scheme> {
 /// The feature that the scheme needs and that this build lacks.
 pub(crate) fn missing_feature(name: &str) -> Option<&'static str> {
     match name {
-        "discord" | "discord-events" | "standard-ed25519" if cfg!(not(feature = "ed25519")) => {
+        "discord" | "discord-events" | "standard-ed25519" | "telnyx"
+            if cfg!(not(feature = "ed25519")) =>
+        {
             Some("ed25519")
         }
         "sendgrid" if cfg!(not(feature = "ecdsa")) => Some("ecdsa"),
-        "twilio" | "vercel" if cfg!(not(feature = "sha1")) => Some("sha1"),
+        "twilio" | "vercel" | "intercom" | "mandrill" | "trello" if cfg!(not(feature = "sha1")) => {
+            Some("sha1")
+        }
+        "netlify" | "qstash" | "vonage" if cfg!(not(feature = "jws")) => Some("jws"),
+        "wise" if cfg!(not(feature = "rsa")) => Some("rsa"),
+        "app-store" if cfg!(not(feature = "x509")) => Some("x509"),
+        "paypal" | "plaid" | "pubsub" | "sns" if cfg!(not(feature = "fetch")) => Some("fetch"),
+        "rfc9421" if cfg!(not(feature = "rfc9421")) => Some("rfc9421"),
         _ => None,
     }
 }

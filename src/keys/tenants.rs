@@ -1,21 +1,23 @@
 //! Secrets that are looked up for each tenant.
 
-mod cache;
-mod error;
-mod key_cache;
-mod selector;
-
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::request::Parts;
+use tokio::sync::Semaphore;
 
-use self::selector::Selector;
-pub(crate) use self::{
-    error::LookupError,
-    key_cache::{KeyCache, KeyCheck, Miss},
+use super::{
+    KeyCache, LookupError,
+    selector::Selector,
+    source::{CacheSettings, KeySource, Loaded, Secrecy},
 };
-use crate::{error::BoxError, secret::Secret};
+use crate::{
+    clock::since_epoch,
+    crypto::VerifyingKey,
+    error::{BoxError, ConfigError, check_duration},
+    secret::Secret,
+    verify::Engine,
+};
 
 type Lookup = dyn Fn(String) -> BoxFuture<'static, Result<Option<Tenant>, BoxError>> + Send + Sync;
 
@@ -150,6 +152,82 @@ impl Tenants {
             concurrency: 16,
             timeout: Duration::from_secs(2),
         }
+    }
+}
+
+/// The tenants of one layer.
+pub(crate) struct TenantKeys {
+    selector: Selector,
+    pub(crate) cache: Arc<KeyCache>,
+}
+
+/// The user's lookup, whose secrets become keys under one scheme.
+struct Source {
+    lookup: Arc<Lookup>,
+    lifetime: Duration,
+    engine: Engine,
+}
+
+impl TenantKeys {
+    pub(crate) fn new(tenants: Tenants, engine: &Engine) -> Result<Self, ConfigError> {
+        let (Tenants { selector, lookup, capacity, lifetime, concurrency, timeout }, scheme) =
+            (tenants, &engine.compiled.scheme);
+        if !scheme.uses_secrets() {
+            return Err(ConfigError::setting(format!(
+                "the scheme {:?} has no secrets, so tenants cannot have their own",
+                scheme.name
+            )));
+        }
+        selector.check()?;
+        VerifyingKey::check_built_in(scheme.signatures[0].algorithm)?;
+        check_duration("lifetime of a tenant", lifetime)?;
+        check_duration("lookup timeout", timeout)?;
+        if capacity == 0 || !(1..=Semaphore::MAX_PERMITS).contains(&concurrency) {
+            return Err(ConfigError::setting(
+                "the tenants' capacity and concurrency must be at least 1, and the concurrency at most what a tokio Semaphore holds",
+            ));
+        }
+        let settings = CacheSettings { secrecy: Secrecy::Secret, capacity, concurrency, timeout };
+        Ok(Self {
+            selector,
+            cache: KeyCache::new(
+                Source { lookup, lifetime, engine: engine.clone() },
+                settings,
+                scheme,
+            ),
+        })
+    }
+
+    /// The request's text for its tenant.
+    pub(crate) fn select(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
+        self.selector.read(parts)
+    }
+}
+
+impl KeySource for Source {
+    /// A tenant with no live secret counts as unknown.
+    fn load(&self, text: String) -> BoxFuture<'_, Result<Option<Loaded>, BoxError>> {
+        Box::pin(async move {
+            let Some(Tenant { name, secrets }) = (self.lookup)(text).await? else {
+                return Ok(None);
+            };
+            let now = self.engine.now();
+            if secrets
+                .iter()
+                .all(|secret| secret.expires_at.is_some_and(|expiry| since_epoch(expiry) <= now))
+            {
+                return Ok(None);
+            }
+            if name.is_empty() {
+                return Err("it gave a tenant with no name".into());
+            }
+            let name = Arc::from(name);
+            let keys = self
+                .engine
+                .keys(Some(&name), secrets)
+                .map_err(|error| format!("for the tenant {name}, {error}"))?;
+            Ok(Some(Loaded { name, keys, lifetime: self.lifetime }))
+        })
     }
 }
 

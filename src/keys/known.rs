@@ -1,4 +1,4 @@
-//! The tenants that have been found.
+//! The keys that have been found.
 //!
 //! The cache is read for every request and written every few minutes. So it is a map under a
 //! read-write lock, which unlike moka records nothing on a read.
@@ -14,10 +14,11 @@ use tokio::time::Instant;
 
 use crate::verify::Keys;
 
-/// A tenant's keys, as one lookup found them.
+/// The keys that one lookup found.
 pub(super) struct Known {
     pub(super) name: Arc<str>,
     pub(super) keys: Keys,
+    pub(super) asked_at: Instant,
     pub(super) expires_at: Instant,
     /// How many invalidations there had been when the lookup began.
     pub(super) epoch: u64,
@@ -39,12 +40,12 @@ const MAX_SPELLINGS: usize = 4;
 
 type ByText = HashMap<Box<str>, Entry, RandomState>;
 
-pub(super) struct Cache {
+pub(super) struct KnownKeys {
     capacity: usize,
     entries: RwLock<ByText>,
 }
 
-impl Cache {
+impl KnownKeys {
     pub(super) fn new(capacity: u64) -> Self {
         Self { capacity: capacity.try_into().unwrap_or(usize::MAX), entries: RwLock::default() }
     }
@@ -52,6 +53,14 @@ impl Cache {
     /// The tenant's keys, if they had not expired at `time`.
     pub(super) fn get(&self, text: &str, time: Instant) -> Option<Arc<Known>> {
         self.read().get(text).filter(|entry| time < entry.expires_at)?.known.clone()
+    }
+
+    /// Has keys that are still held, though expired, be used until `time`, and gives them.
+    pub(super) fn prolong(&self, text: &str, time: Instant) -> Option<Arc<Known>> {
+        let mut entries = self.write();
+        let entry = entries.get_mut(text)?;
+        entry.expires_at = entry.expires_at.max(time);
+        entry.known.clone()
     }
 
     /// Whether a signature has verified under this text, even if the keys have gone since.

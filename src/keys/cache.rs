@@ -1,4 +1,4 @@
-//! The lookups that fill the cache of tenants.
+//! The cache of keys, and the lookups that fill it.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,6 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use http::request::Parts;
 use tokio::{
     sync::Semaphore,
     task::JoinHandle,
@@ -19,15 +18,16 @@ use tokio::{
 };
 
 use super::{
-    LookupError, Tenant, Tenants,
-    cache::{Cache, Known},
+    LookupError,
+    allowance::Allowance,
+    known::{Known, KnownKeys},
+    source::{CacheSettings, KeySource, Loaded, Secrecy},
 };
 use crate::{
-    clock::since_epoch,
-    crypto::VerifyingKey,
-    error::{BoxError, ConfigError, check_duration},
+    error::BoxError,
+    scheme::Scheme,
     util::{sync::lock, time::Backoff},
-    verify::{Engine, Keys},
+    verify::Keys,
 };
 
 /// The least time between two lookups that mismatched signatures cause for one tenant. It bounds
@@ -41,12 +41,17 @@ const RETRY_PERIOD: Duration = Duration::from_secs(5);
 /// The least time between two sweeps for expired keys, each of which reads the whole cache.
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long public keys are used past their lifetime, after each lookup that fails.
+const GRACE: Duration = Duration::from_secs(30);
+
 pub(crate) struct KeyCache {
-    settings: Tenants,
-    engine: Engine,
-    /// Holds only texts under which a signature has verified. So unauthenticated clients can neither
+    source: Box<dyn KeySource>,
+    settings: CacheSettings,
+    /// A sender that retries gets 503 for a failed lookup at once. For any other, that would lose the event.
+    retry_period: Duration,
+    /// Of secrets, it holds only those under which a signature has verified. So unauthenticated clients can neither
     /// grow it nor push anything out, and a tenant that was just created is not refused as unknown.
-    known: Cache,
+    known: KnownKeys,
     flights: Mutex<Flights>,
     /// Bounds the lookups that run at once.
     permits: Semaphore,
@@ -76,6 +81,7 @@ struct Flights {
     epoch: u64,
     /// The task that drops expired keys. It runs only while the cache holds some keys.
     sweeper: Option<JoinHandle<()>>,
+    allowance: Allowance,
 }
 
 /// A single-flight lookup: concurrent requests share it, and it is cancelled when the last one goes.
@@ -86,37 +92,29 @@ struct Flight {
 }
 
 impl KeyCache {
-    pub(crate) fn new(settings: Tenants, engine: Engine) -> Result<Arc<Self>, ConfigError> {
-        settings.selector.check()?;
-        VerifyingKey::check_built_in(engine.compiled.scheme.signatures[0].algorithm)?;
-        check_duration("lifetime of a tenant", settings.lifetime)?;
-        check_duration("lookup timeout", settings.timeout)?;
-        if settings.capacity == 0 || !(1..=Semaphore::MAX_PERMITS).contains(&settings.concurrency) {
-            return Err(ConfigError::setting(
-                "the tenants' capacity and concurrency must be at least 1, and the concurrency at most what a tokio Semaphore holds",
-            ));
-        }
-        Ok(Arc::new(Self {
-            known: Cache::new(settings.capacity),
+    pub(super) fn new(
+        source: impl KeySource,
+        settings: CacheSettings,
+        scheme: &Scheme,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            source: Box::new(source),
+            settings,
+            retry_period: if scheme.retries { Duration::ZERO } else { RETRY_PERIOD },
+            known: KnownKeys::new(settings.capacity),
             flights: Mutex::default(),
             permits: Semaphore::new(settings.concurrency),
             unknown_permits: Semaphore::new(settings.concurrency.div_ceil(2)),
-            settings,
-            engine,
-        }))
+        })
     }
 
     /// The longest that [`look_further`](Self::look_further) takes: a lookup that fails, the
     /// retries, and a last lookup.
     pub(crate) fn longest_wait(&self) -> Duration {
-        2 * (self.settings.timeout + MIN_REFRESH_INTERVAL) + self.retry_period()
+        2 * (self.settings.timeout + MIN_REFRESH_INTERVAL) + self.retry_period
     }
 
-    pub(crate) fn select(&self, parts: &mut Parts) -> Result<Option<String>, LookupError> {
-        self.settings.selector.read(parts)
-    }
-
-    /// What `verify` gives, if the tenant is cached and its keys match.
+    /// What `verify` gives, if the text's keys are cached and match.
     pub(crate) fn try_cached<T>(
         &self,
         text: &str,
@@ -130,8 +128,8 @@ impl KeyCache {
         }
     }
 
-    /// Looks the tenant up and tries `verify` on its keys. Cached keys that did not match may have
-    /// been rotated since. `None` is an unknown tenant.
+    /// Looks the text up and tries `verify` on its keys. Cached keys that did not match may have
+    /// been rotated since. `None` is an unknown text.
     pub(crate) async fn look_further<T>(
         self: &Arc<Self>,
         text: &str,
@@ -142,11 +140,20 @@ impl KeyCache {
             return Ok(None);
         };
         let verdict = verify(&found.keys);
-        if let KeyCheck::Matched(_) = verdict {
-            let mut flights = lock(&self.flights);
-            if flights.epoch == found.epoch && !self.known.contains(text) {
-                self.remember(&mut flights, text, found);
+        match (&verdict, self.settings.secrecy) {
+            (KeyCheck::Matched(_), Secrecy::Secret) => {
+                let mut flights = lock(&self.flights);
+                if flights.epoch == found.epoch && !self.known.contains(text) {
+                    self.remember(&mut flights, text, found);
+                }
             }
+            // The key may have been published since, so this is no reason to refuse.
+            (KeyCheck::Mismatched(_), Secrecy::Public) if found.asked_at < miss.arrived => {
+                return Err(LookupError::new(
+                    "the request names a key that is not among those last fetched",
+                ));
+            }
+            _ => {}
         }
         Ok(Some(verdict.into_output()))
     }
@@ -158,15 +165,9 @@ impl KeyCache {
         self.known.invalidate(name);
     }
 
-    /// A sender that retries gets 503 for a failed lookup at once. For any other, that would lose
-    /// the event.
-    fn retry_period(&self) -> Duration {
-        if self.engine.compiled.scheme.retries { Duration::ZERO } else { RETRY_PERIOD }
-    }
-
     async fn find_with_retries(self: &Arc<Self>, text: &str, miss: &Miss) -> Found {
         let mut found = self.find(text, miss).await;
-        let (give_up_at, mut backoff) = (Instant::now() + self.retry_period(), Backoff::new());
+        let (give_up_at, mut backoff) = (Instant::now() + self.retry_period, Backoff::new());
         while found.is_err() && Instant::now() < give_up_at {
             sleep_until(give_up_at.min(Instant::now() + backoff.next_pause())).await;
             found = self.find(text, miss).await;
@@ -184,6 +185,16 @@ impl KeyCache {
                 && cached.is_some()
             {
                 return Ok(cached);
+            }
+            let is_running =
+                flights.running.get(text).is_some_and(|flight| flight.strong_count() > 0);
+            let is_unknown = miss.mismatched.is_some() || !self.known.contains(text);
+            if self.settings.secrecy == Secrecy::Public
+                && is_unknown
+                && !is_running
+                && !flights.allowance.take()
+            {
+                return Err(LookupError::new("too many requests name keys that are not known"));
             }
             let epoch = flights.epoch;
             let running = flights.running.entry(text.into()).or_default();
@@ -205,7 +216,8 @@ impl KeyCache {
         mismatched: Option<Arc<Known>>,
         epoch: u64,
     ) -> Found {
-        if let Some(mismatched) = mismatched {
+        let is_public = self.settings.secrecy == Secrecy::Public;
+        if let Some(mismatched) = mismatched.filter(|_| !is_public) {
             let not_before = *lock(&mismatched.tried_at) + MIN_REFRESH_INTERVAL;
             if Instant::now() < not_before {
                 sleep_until(not_before).await;
@@ -215,9 +227,10 @@ impl KeyCache {
         let (asked_at, was_cached) = (Instant::now(), self.known.contains(&text));
         let call = AssertUnwindSafe(self.call_with_permits(text.clone(), was_cached));
         let found = match timeout(self.settings.timeout, call.catch_unwind()).await {
-            Ok(Ok(Ok(tenant))) => {
-                tenant.map_or(Ok(None), |tenant| self.admit(tenant, asked_at, epoch))
-            }
+            Ok(Ok(Ok(loaded))) => Ok(loaded.map(|Loaded { name, keys, lifetime }| {
+                let (expires_at, tried_at) = (asked_at + lifetime, Mutex::new(asked_at));
+                Arc::new(Known { name, keys, asked_at, expires_at, epoch, tried_at })
+            })),
             Ok(Ok(Err(error))) => Err(LookupError::new(error.to_string())),
             Ok(Err(_)) => Err(LookupError::new("it panicked")),
             Err(_) => {
@@ -228,20 +241,29 @@ impl KeyCache {
         if flights.epoch == epoch {
             flights.running.remove(&text);
             match &found {
-                Ok(Some(known)) if was_cached => self.remember(&mut flights, &text, known.clone()),
+                Ok(Some(known)) if was_cached || is_public => {
+                    self.remember(&mut flights, &text, known.clone())
+                }
                 Ok(None) if was_cached => self.known.remove(&text),
+                Err(error) if is_public => {
+                    if let Some(known) = self.known.prolong(&text, Instant::now() + GRACE) {
+                        let cause = error.clone().of("fetching the sender's keys");
+                        tracing::warn!(target: "tower_webhook", "{cause}; those fetched before are still used");
+                        return Ok(Some(known));
+                    }
+                }
                 _ => {}
             }
         }
         found
     }
 
-    /// Calls the user's lookup, within the bounds on concurrency.
+    /// Calls the source, within the bounds on concurrency.
     async fn call_with_permits(
         &self,
         text: String,
         was_cached: bool,
-    ) -> Result<Option<Tenant>, BoxError> {
+    ) -> Result<Option<Loaded>, BoxError> {
         let permits = async {
             let as_unknown =
                 if was_cached { None } else { Some(self.unknown_permits.acquire().await) };
@@ -252,15 +274,17 @@ impl KeyCache {
         let _permits = timeout(self.settings.timeout / 2, permits)
             .await
             .map_err(|_| "too many lookups are waiting")?;
-        (self.settings.lookup)(text).await
+        self.source.load(text).await
     }
 
-    /// Caches the keys, and makes sure that a task will drop them when they expire.
+    /// Caches the keys, and makes sure that a task will drop secret ones when they expire.
     fn remember(self: &Arc<Self>, flights: &mut Flights, text: &str, known: Arc<Known>) {
         let expires_at = known.expires_at;
         self.known.insert(text, known);
         // A sweeper is also finished if the runtime that it ran on has stopped.
-        if flights.sweeper.as_ref().is_none_or(JoinHandle::is_finished) {
+        if self.settings.secrecy == Secrecy::Secret
+            && flights.sweeper.as_ref().is_none_or(JoinHandle::is_finished)
+        {
             flights.sweeper = Some(tokio::spawn(Self::sweep(Arc::downgrade(self), expires_at)));
         }
     }
@@ -277,31 +301,6 @@ impl KeyCache {
                 return;
             };
             next_expiry = expiry;
-        }
-    }
-
-    /// Makes keys of a tenant's secrets. A tenant with no live secret counts as unknown.
-    fn admit(&self, Tenant { name, secrets }: Tenant, asked_at: Instant, epoch: u64) -> Found {
-        let now = self.engine.now();
-        if secrets
-            .iter()
-            .all(|secret| secret.expires_at.is_some_and(|expiry| since_epoch(expiry) <= now))
-        {
-            return Ok(None);
-        }
-        if name.is_empty() {
-            return Err(LookupError::new("it gave a tenant with no name"));
-        }
-        let name = Arc::from(name);
-        match self.engine.keys(Some(&name), secrets) {
-            Ok(keys) => Ok(Some(Arc::new(Known {
-                name,
-                keys,
-                expires_at: asked_at + self.settings.lifetime,
-                epoch,
-                tried_at: Mutex::new(asked_at),
-            }))),
-            Err(error) => Err(LookupError::new(format!("for the tenant {name}, {error}"))),
         }
     }
 }

@@ -1,0 +1,35 @@
+//! Mailgun: the body holds a signature over a time and a random token, and over nothing of the event.
+
+use crate::{
+    crypto::decode,
+    payload::object::{Malformed, Object},
+    refusal::Refusal,
+    scheme::{Algorithm, Encoding, TimeFormat},
+    verify::{
+        Engine,
+        envelope::{Envelope, Needs, Proof},
+        verified::Extra,
+    },
+};
+
+pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, Refusal> {
+    let fields = Object::parse(body)?.object("signature")?;
+    let time = fields.required("timestamp")?;
+    let signed_at = engine.check_time(&time, TimeFormat::Seconds)?;
+    let content = [time, fields.required("token")?].concat().into_bytes();
+    // A subaccount's event is also signed with its parent's key.
+    let signatures =
+        [fields.text("signature")?, fields.text("parent-signature")?].into_iter().flatten();
+    let signatures = signatures.filter_map(|text| decode(text.as_bytes(), Encoding::Hex));
+    let proofs = Vec::from_iter(
+        signatures.map(|signature| Proof { content: content.clone().into(), signature }),
+    );
+    if proofs.is_empty() {
+        return Err(Malformed.into());
+    }
+    Ok(Envelope {
+        signed_at: Some(signed_at),
+        extra: Extra { identity: None, single_use: Some(content) },
+        ..Envelope::of_all(Algorithm::HmacSha256, Needs::Any, proofs)
+    })
+}
