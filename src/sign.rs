@@ -101,7 +101,7 @@ impl Signer {
             timestamp: timestamp.as_bytes(),
             body: request.body().as_ref(),
             method: request.method().as_str(),
-            url: &self.url(request.uri())?,
+            url: &signed_url(&self.compiled, request.uri())?,
             form: form.as_deref(),
         };
 
@@ -141,16 +141,6 @@ impl Signer {
             Some(format!("{}{}", format.prefix, entry.key.sign(content, format.encoding)))
         })
         .collect()
-    }
-
-    fn url(&self, uri: &Uri) -> Result<String, SignError> {
-        let Some(form) = self.compiled.url_form else { return Ok(String::new()) };
-        let given = uri.to_string();
-        let url = match &self.compiled.public_base {
-            Some(base) if !base.is_start_of(&given) => base.spellings(form, uri).next(),
-            _ => uri.scheme().map(|_| url::written(form, given)),
-        };
-        url.ok_or(SignError(Cause::RelativeUrl))
     }
 
     /// The text that the scheme makes of a form. Where it signs sorted forms, any other body's digest is
@@ -194,6 +184,17 @@ impl Signer {
             headers.insert(own_name, id.unwrap_or_else(|| header_value(random_id())));
         }
     }
+}
+
+/// The URL as the scheme signs it, which is empty if it signs none.
+pub(crate) fn signed_url(compiled: &CompiledScheme, uri: &Uri) -> Result<String, SignError> {
+    let Some(form) = compiled.url_form else { return Ok(String::new()) };
+    let given = uri.to_string();
+    let url = match &compiled.public_base {
+        Some(base) if !base.is_start_of(&given) => base.spellings(form, uri).next(),
+        _ => uri.scheme().map(|_| url::written(form, given)),
+    };
+    url.ok_or(SignError(Cause::RelativeUrl))
 }
 
 pub(crate) fn random_id() -> String {

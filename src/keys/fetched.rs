@@ -241,10 +241,7 @@ impl Source {
         let setting =
             |setting| self.engine.compiled.scheme.receiver.first(setting).unwrap_or_default();
         let body = json!({ "client_id": setting(Setting::ClientId), "secret": *self.api_secret, "key_id": key_id });
-        let url = format!(
-            "https://{}.plaid.com/webhook_verification_key/get",
-            setting(Setting::Environment)
-        );
+        let url = self.engine.compiled.scheme.receiver.plaid_lookup_url();
         let request =
             Request::post(url).header(USER_AGENT, AGENT).header(CONTENT_TYPE, "application/json");
         let response = (self.fetcher.0)(request.body(body.to_string().into())?).await?;

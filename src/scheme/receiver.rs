@@ -143,6 +143,13 @@ impl Scheme {
         self
     }
 
+    /// The required settings, and any that their values call for.
+    pub(crate) fn needed_settings(&self) -> impl Iterator<Item = Setting> {
+        let is_live_app = matches!(self.protocol, Protocol::AppStore)
+            && self.receiver.first(Setting::Environment) == Some(PRODUCTION);
+        self.receiver.required.iter().copied().chain(is_live_app.then_some(Setting::AppAppleId))
+    }
+
     /// Checks that the receiver's settings are all there, and that each can be right.
     pub(crate) fn check_settings(&self) -> Result<(), ConfigError> {
         let (Receiver { required, optional, values, roots, .. }, name) =
@@ -163,9 +170,7 @@ impl Scheme {
                 ));
             }
         }
-        let is_live_app = matches!(self.protocol, Protocol::AppStore)
-            && self.receiver.first(Setting::Environment) == Some(PRODUCTION);
-        let mut needed = required.iter().copied().chain(is_live_app.then_some(Setting::AppAppleId));
+        let mut needed = self.needed_settings();
         if let Some(missing) = needed.find(|setting| self.receiver.first(*setting).is_none()) {
             return fail(format!(
                 "needs the setting {missing}, without which it cannot tell your deliveries from others'"
@@ -181,6 +186,17 @@ impl Scheme {
 impl Receiver {
     pub(crate) fn first(&self, setting: Setting) -> Option<&str> {
         self.values.iter().find(|(own, _)| *own == setting).map(|(_, value)| &**value)
+    }
+
+    #[cfg(all(feature = "fetch", feature = "testing"))]
+    pub(crate) fn all(&self, setting: Setting) -> impl Iterator<Item = &str> {
+        self.values.iter().filter(move |(own, _)| *own == setting).map(|(_, value)| &**value)
+    }
+
+    #[cfg(feature = "fetch")]
+    pub(crate) fn plaid_lookup_url(&self) -> String {
+        let environment = self.first(Setting::Environment).unwrap_or_default();
+        format!("https://{environment}.plaid.com/webhook_verification_key/get")
     }
 
     pub(crate) fn has(&self, setting: Setting, value: &str) -> bool {

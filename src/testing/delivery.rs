@@ -10,13 +10,15 @@ use serde_json::{Value, json};
 use super::{
     DeliveryError,
     event::{Body, Event, Text},
-    signing_secret, with_origin,
+    protocols::{self, Proof, Sender},
+    setup::{with_origin, with_settings},
+    signing_secret,
 };
 use crate::{
     clock::{Clock, SharedClock},
     layer::RequestBody,
     payload,
-    scheme::{FORM, Place, Scheme, WithoutId},
+    scheme::{Coverage, FORM, Place, Protocol, Scheme, WithoutId},
     secret::Secret,
     sign::{Signer, random_id},
 };
@@ -29,6 +31,9 @@ const STALE_MARGIN: Duration = Duration::from_secs(60);
 /// Unless it is told otherwise, it is a POST to `/` of a small JSON object with a random id and the
 /// type `test.event`, signed with the [`signing_secret`]. The id stays the same, so a second request
 /// is a retry. A mistake in any setting is reported when a request is made.
+///
+/// It is addressed to the receiver that the scheme's [settings](Scheme::setting) name, and to that of the
+/// kit's [`Setup`](super::Setup) where they name none.
 #[derive(Clone)]
 #[must_use]
 pub struct Delivery {
@@ -53,6 +58,7 @@ impl Delivery {
             body: Body::Json(document),
             id: Text::Fallback(random_id()),
             event_type: Text::Fallback("test.event".into()),
+            nonce: random_id(),
         };
         Self { scheme, secrets: Vec::new(), clock: SharedClock::system(), head: Ok(head), event }
     }
@@ -107,13 +113,17 @@ impl Delivery {
     }
 
     /// Starts the body from this JSON. Where the sender keeps them in the body, the time is written
-    /// into it, and so are an id and a type if it lacks them.
+    /// into it, and so are an id, a type and the sender's other required fields if it lacks them.
+    ///
+    /// For the App Store it is the token's claims, and for Mandrill one event or a list of them.
     pub fn json(mut self, document: Value) -> Self {
         self.event.body = Body::Json(document);
         self
     }
 
     /// Sends exactly these bytes. An id, a type or a time that belongs in them is yours to write.
+    ///
+    /// Where the sender keeps its signature in the body, they are read as [`json`](Self::json) instead.
     pub fn body(mut self, bytes: impl Into<Bytes>) -> Self {
         self.event.body = Body::Exact(bytes.into());
         self
@@ -125,18 +135,23 @@ impl Delivery {
     ///
     /// If a setting is malformed, a secret is unusable, or the id or the type has nowhere to go.
     pub fn signed(&self) -> Result<Request<RequestBody>, DeliveryError> {
-        Ok(self.signed_at(self.clock.since_epoch())?.map(Into::into))
+        Ok(self.signed_at(self.clock.since_epoch(), Proof::Genuine)?.map(Into::into))
     }
 
-    /// A request that is refused for its signature: a byte was added to its body after signing, or
-    /// to its token if the sender signs nothing.
+    /// A request that is refused for its signature: a byte was added to its body after signing. If the
+    /// sender does not sign the whole body, it was added to what is signed, or to the token.
     ///
     /// # Errors
     ///
     /// As for [`signed`](Self::signed).
     pub fn tampered(&self) -> Result<Request<RequestBody>, DeliveryError> {
-        let mut request = self.signed_at(self.clock.since_epoch())?;
-        if !self.scheme.sends_token() {
+        let now = self.clock.since_epoch();
+        let covers_body = matches!(self.scheme.coverage(), Coverage::Body | Coverage::Checksum);
+        if !covers_body && !self.scheme.protocol.is_template() {
+            return Ok(self.signed_at(now, Proof::Forged)?.map(Into::into));
+        }
+        let mut request = self.signed_at(now, Proof::Genuine)?;
+        if covers_body {
             // A space leaves JSON valid, so that only the signature can refuse it.
             return Ok(request.map(|body| Bytes::from([&body, &b" "[..]].concat()).into()));
         }
@@ -151,37 +166,47 @@ impl Delivery {
     ///
     /// # Errors
     ///
-    /// As for [`signed`](Self::signed), or if the sender signs no time, or keeps it in a
+    /// As for [`signed`](Self::signed), or if the sender has no window, or keeps the time in a
     /// [`body`](Self::body) that is not to be changed.
     pub fn stale(&self) -> Result<Request<RequestBody>, DeliveryError> {
-        let age = self.scheme.tolerance.saturating_add(STALE_MARGIN);
+        let age =
+            self.scheme.tolerance.saturating_add(protocols::lifetime(&self.scheme) + STALE_MARGIN);
         let then = self.clock.since_epoch().checked_sub(age);
         let problem = match (&self.scheme.timestamp, &self.event.body, then) {
+            _ if matches!(self.scheme.protocol, Protocol::AppStore) => {
+                "this sender has no window, so its requests are never stale"
+            }
             (None, ..) => "this sender signs no time, so its requests are never stale",
             (Some((Place::Json(_), _)), Body::Exact(_), _) => {
                 "this sender keeps the time in the body, so give the body as JSON"
             }
             (.., None) => "the clock is too near 1970 for a request to be stale",
-            (.., Some(then)) => return Ok(self.signed_at(then)?.map(Into::into)),
+            (.., Some(then)) => return Ok(self.signed_at(then, Proof::Genuine)?.map(Into::into)),
         };
         Err(DeliveryError::new(problem))
     }
 
-    fn signed_at(&self, time: Duration) -> Result<Request<Bytes>, DeliveryError> {
-        let mut head = self.head.clone()?;
-        let body = self.event.clone().write(&self.scheme, time, head.headers_mut())?;
+    fn signed_at(&self, time: Duration, proof: Proof) -> Result<Request<Bytes>, DeliveryError> {
+        let (mut head, mut event) = (self.head.clone()?, self.event.clone());
+        let mut scheme = with_settings(self.scheme.clone());
+        scheme.check_settings().map_err(DeliveryError::new)?;
+        protocols::prepare(&mut scheme, &mut event, &mut head)?;
+        let body = event.write(&scheme, time, head.headers_mut())?;
         let media_type = if payload::is_form(&body) { FORM } else { "application/json" };
         head.headers_mut().entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(media_type));
 
-        let scheme = self.scheme.clone();
         let scheme = if head.uri().scheme().is_some() { scheme } else { with_origin(scheme) };
         let secrets = match &self.secrets[..] {
             [] => vec![signing_secret(&scheme).into()],
             given => given.to_vec(),
         };
-        let signer = Signer::with_clock(scheme, secrets, move || SystemTime::UNIX_EPOCH + time);
         let mut request = head.map(|()| body);
-        signer.map_err(DeliveryError::new)?.sign(&mut request).map_err(DeliveryError::new)?;
+        if scheme.protocol.is_template() {
+            let signer = Signer::with_clock(scheme, secrets, move || SystemTime::UNIX_EPOCH + time);
+            signer.map_err(DeliveryError::new)?.sign(&mut request).map_err(DeliveryError::new)?;
+        } else {
+            protocols::sign(&Sender::new(scheme, secrets, time, proof)?, &mut request)?;
+        }
         Ok(request)
     }
 

@@ -6,10 +6,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-use super::DeliveryError;
+use super::{
+    DeliveryError,
+    json::{fill, slot},
+};
 use crate::{
-    payload,
-    scheme::{Field, Place, Scheme, TimeFormat},
+    scheme::{Field, Part, Place, Scheme, TimeFormat},
     sign::write_time,
 };
 
@@ -18,6 +20,8 @@ pub(super) struct Event {
     pub(super) body: Body,
     pub(super) id: Text,
     pub(super) event_type: Text,
+    /// Random text that is the same in each attempt, for fields that tell events apart.
+    pub(super) nonce: String,
 }
 
 #[derive(Clone)]
@@ -56,7 +60,15 @@ impl Event {
             Body::Exact(bytes) => bytes,
             Body::Json(mut document) => {
                 write_json_time(scheme, now, &mut document);
-                document.to_string().into()
+                for (field, setting) in &scheme.receiver.bound {
+                    if let Place::Json(path) = &field.place {
+                        fill(&mut document, path, scheme.receiver.first(*setting));
+                    }
+                }
+                match scheme.content.contains(&Part::SortedFields) {
+                    true => as_form(&document)?.into(),
+                    false => document.to_string().into(),
+                }
             }
         };
         texts.into_iter().try_for_each(|(what, field, text)| text.check(what, field, &body))?;
@@ -116,6 +128,16 @@ impl Text {
     }
 }
 
+/// A form with the fields of an object. A value that is not a string is written as JSON.
+fn as_form(document: &Value) -> Result<String, DeliveryError> {
+    let fields = document.as_object().ok_or_else(|| {
+        DeliveryError::new("this sender's bodies are forms, so give the fields as a JSON object")
+    })?;
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let pairs = fields.iter().map(|(name, value)| (name, text(value)));
+    Ok(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+}
+
 fn write_json_time(scheme: &Scheme, now: Duration, document: &mut Value) {
     if let Some((Place::Json(path), format)) = &scheme.timestamp
         && let Some(slot) = slot(document, path)
@@ -126,25 +148,4 @@ fn write_json_time(scheme: &Scheme, now: Duration, document: &mut Value) {
             _ => time.parse().map_or(Value::Null, Value::Number),
         };
     }
-}
-
-/// The value at a path of keys and list indexes, with any missing objects and lists made on the way.
-///
-/// A list grows by one element at most, so that a large index cannot exhaust memory.
-fn slot<'a>(document: &'a mut Value, path: &str) -> Option<&'a mut Value> {
-    path.split('.').try_fold(document, |value, step| {
-        let index = payload::json::index(step);
-        if value.is_null() || (index == Some(0) && *value == json!({})) {
-            *value = if index == Some(0) { json!([]) } else { json!({}) };
-        }
-        match (value, index) {
-            (Value::Array(list), Some(index)) => {
-                if index == list.len() {
-                    list.push(Value::Null);
-                }
-                list.get_mut(index)
-            }
-            (value, _) => Some(value.as_object_mut()?.entry(step).or_insert(Value::Null)),
-        }
-    })
 }

@@ -23,7 +23,10 @@ mod delivery;
 mod error;
 mod event;
 mod gate;
+mod json;
 mod keys;
+mod protocols;
+mod setup;
 mod store;
 
 pub use self::{
@@ -32,6 +35,7 @@ pub use self::{
     error::DeliveryError,
     gate::Gate,
     keys::{secret, signing_secret},
+    setup::{ORIGIN, Setup, configured},
     store::{Call, Fault, FaultyStore},
 };
 use crate::{
@@ -39,17 +43,9 @@ use crate::{
     scheme::Scheme,
 };
 
-/// The public origin of a [`Delivery`] and of a [`builder`], where the scheme has none.
-pub const ORIGIN: &str = "https://hooks.example.com";
-
-/// A layer's builder that accepts the [`Delivery`]s of this scheme: it has the [`secret`] and the
-/// [`ORIGIN`].
+/// A layer's builder that accepts the [`Delivery`]s of this scheme: the scheme is [`configured`], and has
+/// the [`secret`] if it uses one.
 pub fn builder(scheme: Scheme) -> WebhookBuilder {
-    let secret = secret(&scheme);
-    WebhookLayer::builder(with_origin(scheme)).secret(secret)
-}
-
-fn with_origin(mut scheme: Scheme) -> Scheme {
-    scheme.public_origin.get_or_insert_with(|| ORIGIN.into());
-    scheme
+    let secret = scheme.uses_secrets().then(|| secret(&scheme));
+    secret.into_iter().fold(WebhookLayer::builder(configured(scheme)), WebhookBuilder::secret)
 }

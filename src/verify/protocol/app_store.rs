@@ -27,6 +27,8 @@ const APPLE_ROOT: &str = include_str!("apple-root-ca-g3.pem");
 /// The extensions with which Apple marks the certificates that sign for the App Store, and their issuer.
 const LEAF_MARK: &str = "1.2.840.113635.100.6.11.1";
 const INTERMEDIATE_MARK: &str = "1.2.840.113635.100.6.2.1";
+/// The claims, one of which names the app.
+pub(crate) const APP_PLACES: [&str; 4] = ["data", "summary", "appData", "externalPurchaseToken"];
 const MAX_CERTIFICATE: usize = 16 << 10;
 const ALGORITHM: Algorithm = Algorithm::EcdsaP256Raw;
 
@@ -73,14 +75,13 @@ pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, 
 }
 
 /// The JSON inside a body's token.
-pub(super) fn claims(body: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn claims(body: &[u8]) -> Option<Vec<u8>> {
     Some(Jws::parse(&Object::parse(body).ok()?.required("signedPayload").ok()?).ok()?.claims)
 }
 
 /// Apple signs for every app, and for purchases in the sandbox that cost nothing.
 fn check_app(engine: &Engine, claims: &Object<'_>) -> Result<(), Refusal> {
-    let places = ["data", "summary", "appData", "externalPurchaseToken"];
-    let place = places.into_iter().find(|place| matches!(claims.raw(place), Ok(Some(_))));
+    let place = APP_PLACES.into_iter().find(|place| matches!(claims.raw(place), Ok(Some(_))));
     let app = claims.object(place.ok_or(Malformed)?)?;
     let environment = match app.text("externalPurchaseId")? {
         Some(id) if id.starts_with("SANDBOX") => "sandbox".into(),

@@ -7,7 +7,7 @@ use crate::{
     verify::envelope::{Envelope, Needs, Proof},
 };
 
-const SECRET: &str = "clientState";
+pub(crate) const SECRET: &str = "clientState";
 
 pub(super) fn open(body: &[u8]) -> Result<Envelope<'_>, Refusal> {
     let proof = |change: &str| {

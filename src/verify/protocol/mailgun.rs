@@ -16,7 +16,7 @@ pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, 
     let fields = Object::parse(body)?.object("signature")?;
     let time = fields.required("timestamp")?;
     let signed_at = engine.check_time(&time, TimeFormat::Seconds)?;
-    let content = [time, fields.required("token")?].concat().into_bytes();
+    let content = content(&time, &fields.required("token")?);
     // A subaccount's event is also signed with its parent's key.
     let signatures =
         [fields.text("signature")?, fields.text("parent-signature")?].into_iter().flatten();
@@ -32,4 +32,9 @@ pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, 
         extra: Extra { identity: None, single_use: Some(content) },
         ..Envelope::of_all(Algorithm::HmacSha256, Needs::Any, proofs)
     })
+}
+
+/// What is signed.
+pub(crate) fn content(time: &str, token: &str) -> Vec<u8> {
+    [time, token].concat().into_bytes()
 }

@@ -6,17 +6,17 @@
 pub(crate) mod adyen;
 #[cfg(feature = "x509")]
 pub(crate) mod app_store;
-mod graph;
+pub(crate) mod graph;
 #[cfg(feature = "jws")]
 pub(crate) mod jws;
 #[cfg(feature = "jws")]
 mod jwt;
-mod mailgun;
+pub(crate) mod mailgun;
 pub(crate) mod mercado_pago;
 #[cfg(feature = "fetch")]
 pub(crate) mod paypal;
 #[cfg(feature = "jws")]
-mod pubsub;
+pub(crate) mod pubsub;
 #[cfg(feature = "rfc9421")]
 pub(crate) mod rfc9421;
 #[cfg(feature = "fetch")]

@@ -8,6 +8,10 @@ use crate::{
     verify::{Engine, envelope::Envelope, verified::Extra},
 };
 
+pub(crate) const ID: &str = "message.messageId";
+pub(crate) const ID_HEADER: &str = "x-goog-pubsub-message-id";
+pub(crate) const SUBSCRIPTION_HEADER: &str = "x-goog-pubsub-subscription-name";
+
 /// Gives the envelope its message's id. An id is unique only within its topic, so the subscription is
 /// part of what names the event.
 pub(super) fn named<'a>(
@@ -18,10 +22,8 @@ pub(super) fn named<'a>(
 ) -> Envelope<'a> {
     // An unwrapped message has these in headers, if its subscription writes metadata.
     let header = |name| parts.headers.get(name)?.to_str().ok().map(Into::into);
-    let in_headers =
-        header("x-goog-pubsub-message-id").zip(header("x-goog-pubsub-subscription-name"));
-    let in_body =
-        || json::text_at(body, "message.messageId").zip(json::text_at(body, "subscription"));
+    let in_headers = header(ID_HEADER).zip(header(SUBSCRIPTION_HEADER));
+    let in_body = || json::text_at(body, ID).zip(json::text_at(body, "subscription"));
     let is_wanted = engine.compiled.scheme.id.as_ref().is_some_and(|id| id.place == Place::Found);
     let Some((id, subscription)) = in_headers.or_else(in_body).filter(|_| is_wanted) else {
         return envelope;
