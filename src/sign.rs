@@ -116,6 +116,15 @@ impl Signer {
         Ok(())
     }
 
+    /// The public half of the last secret, if that is a private key.
+    #[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+    pub(crate) fn public_key(&self) -> Option<String> {
+        crate::crypto::public_half(
+            &self.keyring.entries().last()?.key,
+            self.compiled.scheme.key_format,
+        )
+    }
+
     fn signatures(&self, content: &Content<'_>, now: Duration) -> Vec<String> {
         let scheme = &self.compiled.scheme;
         // Where one secret gives two keys, the first is the one that the sender uses.

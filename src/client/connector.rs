@@ -19,6 +19,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tower_service::Service;
+use tracing::Instrument;
 
 use super::Guard;
 
@@ -75,7 +76,8 @@ async fn dial(guard: &Guard, uri: &Uri) -> io::Result<TcpStream> {
     loop {
         if let Some(address) = addresses.next() {
             let network = guard.network.clone();
-            dialling.spawn(async move { network.connect(SocketAddr::new(address, port)).await });
+            let connecting = async move { network.connect(SocketAddr::new(address, port)).await };
+            dialling.spawn(connecting.in_current_span());
         }
         let wait = if addresses.len() > 0 { STAGGER } else { CONNECT_TIMEOUT };
         match timeout(wait, dialling.join_next()).await {

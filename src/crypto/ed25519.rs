@@ -31,11 +31,3 @@ pub(super) fn verify(key: &VerifyingKey, content: &Content<'_>, signature: &Sign
 pub(super) fn sign(key: &SigningKey, content: &Content<'_>) -> Signature {
     Signature::new(&key.multipart_sign(&Vec::from_iter(content.pieces())).to_bytes())
 }
-
-/// The `whpk_` key that goes with a `whsk_` key.
-#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
-pub(crate) fn public_half(private: &str) -> Option<String> {
-    use base64::{Engine, engine::general_purpose::STANDARD};
-    let key = signing_key(&super::parse::base64(private.strip_prefix("whsk_")?).ok()?).ok()?;
-    Some(format!("whpk_{}", STANDARD.encode(key.verifying_key())))
-}

@@ -11,18 +11,16 @@ mod ed25519;
 mod keyring;
 mod keys;
 mod parse;
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+mod public_half;
 mod signature;
 mod token;
 
-#[cfg(all(
-    feature = "ed25519",
-    feature = "outbox",
-    any(feature = "postgres", feature = "sqlite")
-))]
-pub(crate) use ed25519::public_half;
 pub(crate) use keyring::{Entry, Keyring, Origin};
 pub(crate) use keys::{SigningKey, VerifyingKey};
 #[cfg(feature = "diagnosis")]
 pub(crate) use parse::{SHARED_PREFIX, base64};
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+pub(crate) use public_half::public_half;
 pub(crate) use signature::{Offered, Signature};
 pub(crate) use token::TokenDigest;

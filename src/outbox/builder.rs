@@ -8,7 +8,6 @@ use std::{
 };
 
 use ipnet::IpNet;
-use tokio::sync::OnceCell;
 
 use super::{
     handle::Outbox,
@@ -196,11 +195,7 @@ impl OutboxBuilder {
             runtime,
         );
         let reader = tables.new_connection(Access::Read);
-        let storage = Arc::new(Storage {
-            reader: reader.clone(),
-            schema: OnceCell::new(),
-            retention: settings.retention,
-        });
+        let storage = Arc::new(Storage { reader: reader.clone(), retention: settings.retention });
         let publisher = Publisher {
             writer: tables.new_connection(Access::Write),
             storage: storage.clone(),

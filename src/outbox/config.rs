@@ -15,6 +15,7 @@ use super::{
 use crate::{
     crypto::cipher::{Cipher, Unopened},
     error::StoreError,
+    scheme::KeyFormat,
     store::sql::outbox::EndpointRecord,
     util::text::{trim, trim_quotes},
 };
@@ -54,7 +55,7 @@ pub(super) struct Settings {
     pub(super) rate: Option<Rate>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rate {
     pub(super) attempts: u32,
     pub(super) period: Duration,
@@ -136,7 +137,7 @@ impl EndpointConfig {
     }
 
     /// Signs under the scheme of this name: a [preset](crate::scheme::named), or one that the outbox
-    /// [was given](super::OutboxBuilder::scheme).
+    /// [was given](super::OutboxBuilder::scheme). An id or a time that it keeps in the body is yours to write.
     pub fn scheme(mut self, name: &str) -> Self {
         self.stored.settings.scheme = trim(name).into();
         self
@@ -166,7 +167,12 @@ impl EndpointConfig {
     }
 
     /// Checks the settings, and spells them as they are stored. `secrets` are those that it has now.
-    pub(super) fn checked(self, mut secrets: Secrets, policy: &UrlPolicy) -> Result<Config> {
+    pub(super) fn checked(
+        self,
+        mut secrets: Secrets,
+        format: KeyFormat,
+        policy: &UrlPolicy,
+    ) -> Result<Config> {
         let Config { mut settings, header_values, .. } = self.stored;
         settings.url = policy.parse(&settings.url)?.to_string();
         settings.patterns = event_type::normalized(&settings.patterns)?;
@@ -186,7 +192,7 @@ impl EndpointConfig {
             "a rate is one attempt or more, in a period of up to a day",
         )?;
         if self.new_secret.is_some() {
-            secrets.rotate(self.new_secret, OVERLAP)?;
+            secrets.rotate(self.new_secret, format, OVERLAP)?;
         }
         Ok(Config { settings, header_values, secrets })
     }

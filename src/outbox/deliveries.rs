@@ -53,6 +53,8 @@ impl Deliveries {
         let Some(parts) = self.covered(key) else { return Ok(None) };
         let Some(job) = self.shared.operator.get(key).await? else { return Ok(None) };
         let message = self.shared.reader.message(parts.message).await?;
+        // A dead letter is shown even if its message has been lost, so that its hook is called.
+        let message = message.or((job.summary.job.state == State::Dead).then(Default::default));
         Ok(Delivery::of(&job.summary).zip(message).map(|(delivery, message)| Details {
             delivery,
             content_type: message.content_type,

@@ -21,6 +21,7 @@ use super::{
     shared::Shared,
 };
 use crate::{
+    error::StoreError,
     queue::{self, Bulk, Filter, OUTBOX, Pause},
     store::sql::outbox::EndpointRow,
 };
@@ -75,7 +76,7 @@ impl EndpointHandle {
 
     /// What its owner verifies deliveries with: the newest secret, or its public half.
     pub async fn secret(&self) -> Result<EndpointSecret> {
-        Ok(self.config(&self.row().await?)?.secrets.for_receiver())
+        self.shared.secret_for_receiver(&self.config(&self.row().await?)?)
     }
 
     /// Generates a new secret. For 24 hours, deliveries are signed with the old one too.
@@ -86,10 +87,11 @@ impl EndpointHandle {
     /// As [`rotate`](Self::rotate), with another overlap. After a leak, give zero.
     pub async fn rotate_within(&self, overlap: Duration) -> Result<EndpointSecret> {
         let rotate = |mut config: Config| {
-            config.secrets.rotate(None, overlap)?;
+            let format = self.shared.scheme(&config)?.key_format;
+            config.secrets.rotate(None, format, overlap)?;
             self.shared.signer(&config).map(|_| config)
         };
-        Ok(self.change(rotate).await?.secrets.for_receiver())
+        self.shared.secret_for_receiver(&self.change(rotate).await?)
     }
 
     /// Has its deliveries wait, without spending attempts. Tells whether it was not paused already.
@@ -129,15 +131,36 @@ impl EndpointHandle {
     }
 
     /// Deletes the endpoint, and then its deliveries with their history. An attempt that is under way goes on.
+    ///
+    /// It runs to its end even if the future is dropped. After a failure or a crash, call it again: that
+    /// deletes what was left, though it may then find no such endpoint.
     pub async fn remove(&self) -> Result<()> {
-        let Shared { writer, operator, .. } = &*self.shared;
+        let handle = self.clone();
+        let removing = self.shared.runtime.spawn(async move {
+            let removed = handle.remove_row().await;
+            // An endpoint that is still there is another tenant's, or could not be removed.
+            let id = Some(handle.id.as_str());
+            if removed.is_ok() || handle.shared.endpoint_rows(&Tenants::All, id).await?.is_empty() {
+                handle.remove_deliveries().await?;
+            }
+            removed
+        });
+        removing.await.map_err(StoreError::new)?
+    }
+
+    async fn remove_row(&self) -> Result<()> {
         loop {
             let EndpointRow { record, .. } = self.row().await?;
-            if writer.remove_endpoint(&record, &Settings::of(&record)?.patterns).await? {
-                break;
+            let patterns = Settings::of(&record)?.patterns;
+            if self.shared.writer.remove_endpoint(&record, &patterns).await? {
+                return Ok(());
             }
         }
-        // Workers send nothing to an endpoint that is gone, so any delivery that this misses ends unsent.
+    }
+
+    /// Workers send nothing to an endpoint that is gone, so any delivery that this misses ends unsent.
+    async fn remove_deliveries(&self) -> Result<()> {
+        let operator = &self.shared.operator;
         Bulk::new(operator, Filter::new().tenant(self.id.as_str())).force().discard().await?;
         Ok(operator.resume(&self.as_pause()).await.map(drop)?)
     }
@@ -158,7 +181,8 @@ impl EndpointHandle {
             }
             let record = new.seal(cipher, &self.id, &row.record.tenant)?;
             let patterns = (&old.settings.patterns[..], &new.settings.patterns[..]);
-            if writer.change_endpoint(&record, row.version, patterns).await? {
+            let has_new_rate = new.settings.rate != old.settings.rate;
+            if writer.change_endpoint(&record, row.version, patterns, has_new_rate).await? {
                 if has_moved {
                     writer.note_success(&record.id).await?;
                 }

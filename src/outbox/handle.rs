@@ -121,7 +121,7 @@ impl Outbox {
         writer.add_endpoint(&config.seal(cipher, &id, &tenant)?, &config.settings.patterns).await?;
         let rows = self.shared.endpoint_rows(&self.tenants, Some(id.as_str())).await?;
         let endpoint = Endpoint::of_all(&rows, &[])?.pop().ok_or(OutboxError::NoSuchEndpoint)?;
-        Ok(Added { endpoint, secret: config.secrets.for_receiver() })
+        Ok(Added { endpoint, secret: self.shared.secret_for_receiver(&config)? })
     }
 
     /// The endpoints, the oldest first.

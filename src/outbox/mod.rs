@@ -36,6 +36,7 @@ mod config;
 mod delivery;
 mod publisher;
 mod rate;
+mod running;
 
 mod destination;
 mod endpoint;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     key::Key,
@@ -14,7 +14,6 @@ use crate::{
 /// Where messages go, and for how long.
 pub(super) struct Storage {
     pub(super) reader: Tables,
-    pub(super) schema: OnceCell<String>,
     pub(super) retention: Duration,
 }
 
@@ -29,7 +28,7 @@ impl Storage {
         &'a self,
         messages: &'a [&'a NewMessage],
     ) -> Result<Publication<'a>, DatabaseError> {
-        let schema = self.schema.get_or_try_init(|| self.reader.schema()).await?;
+        let schema = self.reader.schema().await?;
         Ok(Publication { schema, messages, retention: self.retention })
     }
 }

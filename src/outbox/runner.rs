@@ -1,11 +1,15 @@
 //! The queue's runner for the outbox: one attempt at one delivery, and the hooks.
 
 use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join},
+};
 use moka::sync::Cache;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::Instrument;
@@ -17,8 +21,9 @@ use super::{
     destination::{Answer, Destination, Outgoing, Sent},
     endpoint::{DisabledFor, Endpoint},
     error::{OutboxError, Result},
-    id::{DeliveryKey, Tenants},
+    id::{DeliveryKey, Tenants, tenant_of},
     rate::{Booker, Booking, HORIZON, max_slots},
+    running::Running,
     shared::Shared,
 };
 use crate::{
@@ -59,6 +64,7 @@ pub(super) struct OutboxRunner {
     hooks: Hooks,
     health: Tables,
     slots: Batcher<Booker>,
+    running: Running,
     /// By an endpoint's id and version. Each fetch brings the version, so no entry is ever stale.
     destinations: Cache<(String, i64), Arc<Destination>>,
     fault: Fault,
@@ -70,6 +76,7 @@ impl OutboxRunner {
         Self {
             health: connect(),
             slots: Batcher::start(Booker(connect()), &shared.runtime),
+            running: Running::default(),
             destinations: Cache::builder()
                 .max_capacity(MAX_CACHED)
                 .time_to_live(CACHED_FOR)
@@ -105,6 +112,9 @@ impl OutboxRunner {
         let client = self.shared.client().map_err(|error| OutboxError::SetUp(error.to_string()))?;
         let interval = destination.rate.map(|rate| rate.interval());
         let max_running = destination.concurrency.min(interval.map_or(usize::MAX, max_slots));
+        let Some(_permit) = self.running.admit(parts.endpoint, destination.concurrency) else {
+            return Ok(deferred(max_running, Duration::ZERO));
+        };
         if let Some(interval) = interval {
             match self.book(parts.endpoint, interval).await? {
                 Some(slot) => sleep_until(slot).await,
@@ -121,7 +131,7 @@ impl OutboxRunner {
             %key,
             id,
             event_type = target.event_type,
-            tenant = parts.tenant(),
+            tenant = tenant_of(parts.tenant()),
             attempt = number,
         );
         let message = Outgoing {
@@ -189,23 +199,32 @@ impl OutboxRunner {
     }
 
     async fn call_hooks(&self, key: &Key) -> Result<()> {
-        let shared = self.shared.clone();
-        let deliveries = Deliveries { shared, tenants: Tenants::All, endpoint: None };
-        if let Some(hook) = &self.hooks.on_disabled {
+        // The queue takes a call that overruns for made, so a slow database must fail it sooner.
+        let read =
+            timeout(self.shared.settings.timeout + DATABASE_TIMEOUT, self.hook_arguments(key));
+        let (endpoint, details) =
+            read.await.map_err(|_| StoreError::new("the database did not answer in time"))??;
+        // One hook that hangs or panics must not cost the other its call.
+        let Hooks { on_dead, on_disabled } = &self.hooks;
+        let (first, second) = join(call(on_disabled, endpoint), call(on_dead, details)).await;
+        first.and(second).map_err(|panic| resume_unwind(panic))
+    }
+
+    /// What each hook is to be told of this dead letter, if anything.
+    async fn hook_arguments(&self, key: &Key) -> Result<(Option<Endpoint>, Option<Details>)> {
+        let (mut endpoint, mut details) = (None, None);
+        if self.hooks.on_disabled.is_some() {
             // The delivery that disables an endpoint dies with it, and so its hook is owed as surely.
             let mut rows =
                 self.shared.endpoint_rows(&Tenants::All, Some(key.tenant_field())).await?;
             rows.retain(|row| row.disabled_by.as_deref() == Some(key.as_str()));
-            if let Some(endpoint) = Endpoint::of_all(&rows, &[])?.pop() {
-                hook(endpoint).await;
-            }
+            endpoint = Endpoint::of_all(&rows, &[])?.pop();
         }
-        if let Some(hook) = &self.hooks.on_dead
-            && let Some(details) = deliveries.get(key).await?
-        {
-            hook(details).await;
+        if self.hooks.on_dead.is_some() {
+            let shared = self.shared.clone();
+            details = Deliveries { shared, tenants: Tenants::All, endpoint: None }.get(key).await?;
         }
-        Ok(())
+        Ok((endpoint, details))
     }
 }
 
@@ -231,6 +250,11 @@ impl Runner for OutboxRunner {
         async move { self.call_hooks(&job.attempt.event.key).await.map_err(StoreError::new) }
             .boxed()
     }
+}
+
+async fn call<T>(hook: &Option<Hook<T>>, argument: Option<T>) -> std::thread::Result<()> {
+    let Some((hook, argument)) = hook.as_ref().zip(argument) else { return Ok(()) };
+    AssertUnwindSafe(async { hook(argument).await }).catch_unwind().await
 }
 
 fn deferred(max_running: usize, wait: Duration) -> Report {

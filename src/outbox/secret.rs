@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::error::{Result, require};
-use crate::{crypto::cipher::random, queue::Millis, secret::Secret};
+use crate::{
+    crypto::cipher::random, queue::Millis, scheme::KeyFormat, secret::Secret, sign::Signer,
+};
 
 /// How long the old secret signs beside the new one, unless the caller says otherwise.
 pub(super) const OVERLAP: Duration = Duration::from_secs(24 * 3600);
@@ -21,7 +23,7 @@ const MAX_OVERLAP: Duration = Duration::from_secs(365 * 24 * 3600);
 const SHARED: &str = "whsec_";
 const PRIVATE: &str = "whsk_";
 
-/// What a receiver verifies deliveries with: a `whsec_` secret, or the `whpk_` half of a key pair.
+/// What a receiver verifies deliveries with: a `whsec_` secret, or the public half of a key pair.
 ///
 /// It is wiped on drop, and `Debug` does not print it.
 #[derive(Clone)]
@@ -56,7 +58,12 @@ impl EndpointSecret {
 
 impl Secrets {
     /// Adds a secret, and has the others sign for `overlap` at most. `None` makes one like the last.
-    pub(super) fn rotate(&mut self, new: Option<NewSecret>, overlap: Duration) -> Result<()> {
+    pub(super) fn rotate(
+        &mut self,
+        new: Option<NewSecret>,
+        format: KeyFormat,
+        overlap: Duration,
+    ) -> Result<()> {
         require(overlap <= MAX_OVERLAP, "the overlap is longer than a year")?;
         let is_pair = self.0.last().is_some_and(|last| last.text.starts_with(PRIVATE));
         let generate = |prefix| {
@@ -66,6 +73,9 @@ impl Secrets {
         };
         let text = match new.unwrap_or(if is_pair { NewSecret::KeyPair } else { NewSecret::Shared })
         {
+            NewSecret::Shared if format == KeyFormat::Hex => {
+                const_hex::encode(&random::<32>()[..]).into()
+            }
             NewSecret::Shared => generate(SHARED),
             NewSecret::KeyPair => generate(PRIVATE),
             NewSecret::Given(text) => text,
@@ -93,14 +103,10 @@ impl Secrets {
         })
     }
 
-    /// What verifies the newest secret's signatures.
-    pub(super) fn for_receiver(&self) -> EndpointSecret {
-        let text = self.0.last().map(|last| last.text.clone()).unwrap_or_default();
-        #[cfg(feature = "ed25519")]
-        if let Some(public) = crate::crypto::public_half(&text) {
-            return EndpointSecret(public.into());
-        }
-        EndpointSecret(text)
+    /// The newest secret or its public half. `signer` signs with these secrets.
+    pub(super) fn for_receiver(&self, signer: &Signer) -> EndpointSecret {
+        let shared = || self.0.last().map(|last| last.text.clone()).unwrap_or_default();
+        EndpointSecret(signer.public_key().map_or_else(shared, Zeroizing::new))
     }
 }
 

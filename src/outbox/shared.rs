@@ -14,7 +14,7 @@ use super::{
     error::{OutboxError, Result, invalid},
     id::Tenants,
     publisher::{Publisher, Storage},
-    secret::Secrets,
+    secret::{EndpointSecret, Secrets},
     url::UrlPolicy,
 };
 use crate::{
@@ -76,7 +76,8 @@ impl Shared {
 
     /// The settings as they are stored, if a request can be made of them. `secrets` are the endpoint's now.
     pub(super) fn checked(&self, config: EndpointConfig, secrets: Secrets) -> Result<Config> {
-        let config = config.checked(secrets, &self.settings.urls)?;
+        let format = self.scheme(&config.stored)?.key_format;
+        let config = config.checked(secrets, format, &self.settings.urls)?;
         self.destination(&config).map(|_| config)
     }
 
@@ -84,13 +85,22 @@ impl Shared {
         Destination::new(config, self.signer(config)?, &self.settings.urls)
     }
 
-    pub(super) fn signer(&self, config: &Config) -> Result<Signer> {
+    pub(super) fn scheme(&self, config: &Config) -> Result<Scheme> {
         let name = &config.settings.scheme;
         let own = self.settings.schemes.iter().find(|scheme| scheme.name() == name).cloned();
         let scheme = own.or_else(|| scheme::named(name));
         let unknown =
             || invalid(format_args!("there is no scheme named \"{}\"", printable(name, 64)));
-        Signer::new(scheme.ok_or_else(unknown)?, config.secrets.for_signing()).map_err(invalid)
+        scheme.ok_or_else(unknown)
+    }
+
+    pub(super) fn signer(&self, config: &Config) -> Result<Signer> {
+        Signer::new(self.scheme(config)?, config.secrets.for_signing()).map_err(invalid)
+    }
+
+    /// What verifies the newest secret's signatures. Only the scheme tells whether that is a private key.
+    pub(super) fn secret_for_receiver(&self, config: &Config) -> Result<EndpointSecret> {
+        Ok(config.secrets.for_receiver(&self.signer(config)?))
     }
 
     /// The destination of an endpoint that has been saved, perhaps by a process with other settings.

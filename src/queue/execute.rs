@@ -70,6 +70,11 @@ impl Executor {
         // A transaction that committed has finished the job, whatever the handler did afterwards.
         let committed_by = state.decide(CommittedBy::Layer);
         let (outcome, failure) = match (verdict, committed_by) {
+            // Its group was only full, so it can go as soon as there is room.
+            (Verdict::Deferred, _) if feedback.is_some_and(|feedback| feedback.wait.is_zero()) => {
+                let next = Next::RetryIn(Duration::ZERO);
+                return Finished { feedback, ..Finished::new(lease, None, next) };
+            }
             (Verdict::Deferred, _) => return Finished { feedback, ..Finished::deferred(lease) },
             (Verdict::Ineffective(failure), _) => {
                 (AttemptOutcome::Failed, Some(failure.retry(Retry::Never)))

@@ -121,6 +121,13 @@ impl<B: Backend<DB: Binds>> AdminDriver for SqlDriver<B> {
     ) -> DriverFuture<'a, Counts> {
         let now = B::SQL.now;
         let count = |state, from: &str| {
+            // Without an order, Postgres may look for running jobs in an index of all that are due.
+            let from = match state {
+                State::Running => {
+                    &format!("FROM (SELECT received_at {from} ORDER BY received_at, seq) AS job")
+                }
+                _ => from,
+            };
             format!(
                 "SELECT '{state}' AS state, count(*) AS jobs, {now} - min(received_at) AS age {from}"
             )

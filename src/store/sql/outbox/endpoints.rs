@@ -73,16 +73,21 @@ impl Tables {
     }
 
     /// Replaces an endpoint's record and its `old` patterns, unless it has changed since `version` was read.
+    /// A new rate frees the time that was booked under the old one.
     pub(crate) async fn change_endpoint(
         &self,
         record: &EndpointRecord,
         version: i64,
         (old, new): (&[String], &[String]),
+        has_new_rate: bool,
     ) -> Result<bool> {
         // Each sealing has a new nonce, so the later statements can tell from it that the first applied.
-        let update = "UPDATE tower_webhook_endpoints SET settings = @settings, sealed = @sealed, version = version + 1, next_slot = 0
+        let update = "UPDATE tower_webhook_endpoints SET settings = @settings, sealed = @sealed, version = version + 1,
+                next_slot = CASE @has_new_rate WHEN 0 THEN next_slot ELSE 0 END
             WHERE id = @id AND version = @version";
-        let update = bind(update.into(), record).integer("@version", version);
+        let update = bind(update.into(), record)
+            .integer("@version", version)
+            .integer("@has_new_rate", i64::from(has_new_rate));
         let unsubscribe = self.unsubscribe(record, old);
         Ok(!self.write([update, unsubscribe, self.subscribe(record, new)]).await?.is_empty())
     }

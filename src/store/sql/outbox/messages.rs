@@ -42,6 +42,7 @@ pub(crate) struct Publication<'a> {
 /// The keys of the deliveries of each message that was new, by the message's key.
 pub(crate) struct Stored(pub(crate) HashMap<String, Vec<Key>>);
 
+#[derive(Default)]
 pub(crate) struct MessageRow {
     pub(crate) content_type: String,
     pub(crate) body: Bytes,

@@ -8,6 +8,8 @@ mod messages;
 
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
 pub(crate) use self::{
     endpoints::{EndpointRecord, EndpointRow, Reach},
     health::{Failing, Target},
@@ -36,6 +38,7 @@ type Rows = Vec<Box<dyn Columns>>;
 pub(crate) struct Tables {
     connection: Arc<dyn Connection>,
     sql: &'static Fragments,
+    schema: Arc<OnceCell<String>>,
 }
 
 /// A [`Backend`] whose type is erased.
@@ -50,18 +53,21 @@ trait Connection: Send + Sync {
 
 impl Tables {
     pub(super) fn on<B: Backend<DB: Binds>>(connection: Arc<B>) -> Self {
-        Self { connection: Arc::new(SqlDriver(connection)), sql: &B::SQL }
+        Self { connection: Arc::new(SqlDriver(connection)), sql: &B::SQL, schema: Arc::default() }
     }
 
     /// Tables that these do not hold up, unless the database would anyway.
     pub(crate) fn new_connection(&self, access: Access) -> Self {
-        Self { connection: self.connection.another(access), sql: self.sql }
+        Self { connection: self.connection.another(access), ..self.clone() }
     }
 
-    /// The schema that has the tables.
-    pub(crate) async fn schema(&self) -> Result<String> {
-        let rows = self.read(Sql::new(self.sql.schema)).await?;
-        text(&**rows.first().ok_or(sqlx::Error::RowNotFound)?, "name")
+    /// The schema that has the tables. It is looked up once for each store.
+    pub(crate) async fn schema(&self) -> Result<&str> {
+        let look_up = || async {
+            let rows = self.new_connection(Access::Read).read(Sql::new(self.sql.schema)).await?;
+            text(&**rows.first().ok_or(sqlx::Error::RowNotFound)?, "name")
+        };
+        self.schema.get_or_try_init(look_up).await.map(String::as_str)
     }
 
     async fn read(&self, select: Sql) -> Result<Rows> {

@@ -50,6 +50,10 @@ async fn open(pool: Pool<Postgres>, mode: SetUp) -> Result<Arc<Database>, StoreE
     let unusable_inbox = in_time(set_up::run(&pool, mode)).await?;
     let connection = Arc::new(Connection::to(pool.clone()));
     let database = Database::start(connection, mode, unusable_inbox);
+    // A caller's transaction cannot wait for this, since a pooler may have no other connection to give.
+    // If it fails here, the first publisher tries again.
+    #[cfg(feature = "outbox")]
+    let _ = in_time(database.outbox.schema()).await;
     if mode == SetUp::Migrate && database.unusable_inbox.is_none() {
         indexes::build_in_background(pool, &database).await;
     }

@@ -10,6 +10,8 @@ mod privacy;
 #[cfg(feature = "outbox")]
 mod publish;
 mod queue;
+#[cfg(feature = "outbox")]
+mod savepoint;
 mod set_up;
 mod statistics;
 mod transaction;

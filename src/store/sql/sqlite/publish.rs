@@ -1,12 +1,13 @@
 //! Stores the outbox's messages, on the store's connection or on a caller's.
 
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Connection as _, Sqlite, SqliteConnection, query};
+use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection, query};
 
 use super::{
     Connection,
     claims::{BEGIN, COMMIT, now},
     disk::Write,
+    savepoint,
 };
 use crate::{
     store::sql::{
@@ -28,8 +29,8 @@ pub(super) async fn inside(
     connection: &mut SqliteConnection,
     publication: Publication<'_>,
 ) -> Result<Stored, DatabaseError> {
-    // The savepoint keeps the script whole, even if the caller commits after an error.
-    let mut savepoint = connection.begin().await?;
+    // The savepoint keeps the script whole, even if the caller commits after an error or after dropping this.
+    let mut savepoint = savepoint::begin(connection).await?;
     let rows = script("", publication, "").fetch_all(&mut *savepoint).await?;
     savepoint.commit().await?;
     Stored::read(&rows)
