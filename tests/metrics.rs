@@ -8,7 +8,9 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, Share
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle, PrometheusRecorder};
 use tower::ServiceExt;
 use tower_webhook::{
-    RequestBody, Secret, Tenant, Tenants, Verified, WebhookBuilder, WebhookLayer, scheme,
+    RequestBody, Secret, Tenant, Tenants, Verified, WebhookBuilder, WebhookLayer,
+    outbox::{EndpointConfig, Message, Outbox},
+    scheme,
     store::{MemoryStore, SqliteStore},
     testing::{self, Delivery, FakeClock, FaultyStore},
 };
@@ -176,6 +178,52 @@ fn the_inboxs_depth_age_and_attempts() {
                 (r#"webhook_inbox_events{endpoint="shop",state="dead"}"#, 1.0),
             ],
         );
+    });
+}
+
+#[test]
+fn the_outboxs_depth_age_and_attempts() {
+    recording(async |page| {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/zzz", listener.local_addr().unwrap());
+        let answer = async |status: String| status.parse::<StatusCode>().unwrap();
+        tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+        let folder = tempfile::tempdir().unwrap();
+        let store = format!("sqlite:{}/outbox.db", folder.path().display());
+        let store = SqliteStore::connect(&store).await.unwrap();
+        let outbox = Outbox::builder(&store, testing::secret(&scheme::standard()));
+        let outbox = outbox.allow_http().allow_network("127.0.0.1").retries([Duration::ZERO]);
+        let outbox = outbox.build().unwrap();
+        let tenant = outbox.tenant(SENDERS_TEXT);
+        let id = tenant.add(EndpointConfig::new(url)).await.unwrap().endpoint.id;
+        for status in ["200", "400"] {
+            tenant.publish(Message::exact(SENDERS_TEXT, status)).await.unwrap();
+        }
+        outbox.workers().run_until_idle().await.unwrap();
+        tenant.endpoint(&id).pause().await.unwrap();
+        tenant.publish(Message::exact(SENDERS_TEXT, "200")).await.unwrap();
+        let age = "UPDATE tower_webhook_inbox SET received_at = received_at - 3600000";
+        tower_webhook::sqlx::query(age).execute(store.pool()).await.unwrap();
+
+        outbox.workers().start().unwrap();
+        let has_looked = async {
+            while value(page, "webhook_outbox_oldest_waiting_seconds") < Some(3600.0) {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), has_looked).await.unwrap();
+        shows(
+            page,
+            &[
+                (r#"webhook_outbox_attempts_total{outcome="succeeded"}"#, 1.0),
+                (r#"webhook_outbox_attempts_total{outcome="failed"}"#, 2.0),
+                ("webhook_outbox_attempt_duration_seconds_count", 3.0),
+                ("webhook_outbox_dead_letters_total", 1.0),
+                (r#"webhook_outbox_deliveries{state="pending"}"#, 1.0),
+                (r#"webhook_outbox_deliveries{state="dead"}"#, 1.0),
+            ],
+        );
+        assert!(!page.render().contains("webhook_inbox") && !page.render().contains("ep_"));
     });
 }
 

@@ -4,6 +4,7 @@
 mod causes;
 mod dropped;
 mod outage;
+mod outbox;
 mod spans;
 
 use std::{

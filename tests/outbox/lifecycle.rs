@@ -14,7 +14,10 @@ use tower_webhook::{
     store::{SqlDatabase, SqlStore},
 };
 
-use crate::support::{Receiver, builder, eventually, message};
+use crate::{
+    receiver::Receiver,
+    support::{builder, eventually, message},
+};
 
 on_both!(
     a_message_reaches_each_endpoint_that_takes_it,

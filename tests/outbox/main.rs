@@ -4,26 +4,45 @@
 macro_rules! on_both {
     ($($check:ident),* $(,)?) => {$(
         mod $check {
-            use tower_webhook::store::{PostgresStore, SqliteStore};
-
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn sqlite() {
-                let folder = tempfile::tempdir().unwrap();
-                let url = format!("sqlite:{}/outbox.db", folder.path().display());
-                super::$check(SqliteStore::connect(&url).await.unwrap()).await;
+                let (_folder, store) = crate::databases::sqlite().await;
+                super::$check(store).await;
             }
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn postgres() {
-                let server = crate::servers::Postgres::start(&[]);
-                super::$check(PostgresStore::connect(&server.url()).await.unwrap()).await;
+                super::$check(crate::databases::postgres().await).await;
             }
         }
     )*};
 }
 
-mod lifecycle;
-#[allow(dead_code, reason = "other tests use the rest")]
+mod databases;
+mod network;
+mod receiver;
 #[path = "../servers/mod.rs"]
 mod servers;
 mod support;
+
+mod changes;
+mod crashes;
+mod disabling;
+mod encryption;
+mod exchange;
+mod guard;
+mod hostile;
+mod isolation;
+mod lifecycle;
+mod ordering;
+mod pacing;
+mod plans;
+mod postgres;
+mod publishing;
+mod recovery;
+mod retention;
+mod set_up;
+mod signing;
+mod spawning;
+mod tls;
+mod transactions;

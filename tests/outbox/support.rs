@@ -1,86 +1,125 @@
-//! A receiver that keeps what it gets, and an outbox that may reach it.
+//! An outbox that may reach loopback, and short ways to use it.
 
 use std::{
+    fmt::Debug,
+    future::{Ready, ready},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
-use axum::{Router, response::IntoResponse};
-use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
-use tokio::{net::TcpListener, time::sleep};
+use tokio::time::sleep;
 use tower_webhook::{
-    outbox::{Message, Outbox, OutboxBuilder},
+    outbox::{
+        Counts, Details, EndpointConfig, EndpointHandle, Filter, Message, Outbox, OutboxBuilder,
+        OutboxError, Summary,
+    },
     store::{SqlDatabase, SqlStore},
 };
 
 pub(crate) const KEY: &str = "whsec_dGhlIGtleSBvZiB0aGUgdGVzdHMnIG91dGJveGVz";
+pub(crate) const AT_ONCE: Duration = Duration::ZERO;
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const POLL: Duration = Duration::from_millis(25);
 
-#[derive(Clone)]
-pub(crate) struct Received {
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Bytes,
-}
+/// The calls of a hook.
+pub(crate) struct Calls<T>(Arc<Mutex<Vec<T>>>);
 
-#[derive(Clone)]
-pub(crate) struct Receiver {
-    pub(crate) url: String,
-    received: Arc<Mutex<Vec<Received>>>,
-}
-
-impl Received {
-    pub(crate) fn id(&self) -> &str {
-        self.headers["webhook-id"].to_str().unwrap()
-    }
-}
-
-impl Receiver {
-    pub(crate) async fn accepting() -> Self {
-        Self::answering(|_| async { StatusCode::NO_CONTENT }).await
+impl<T: Clone + Send> Calls<T> {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
     }
 
-    pub(crate) async fn answering<F: Future<Output: IntoResponse> + Send + 'static>(
-        answer: impl Fn(Received) -> F + Clone + Send + Sync + 'static,
-    ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/hook", listener.local_addr().unwrap());
-        let receiver = Self { url, received: Arc::default() };
-        let received = receiver.received.clone();
-        let handle = move |headers, body| {
-            let request = Received { headers, body };
-            received.lock().unwrap().push(request.clone());
-            answer(request)
-        };
-        let app = Router::new().fallback(handle).layer(axum::extract::DefaultBodyLimit::disable());
-        tokio::spawn(axum::serve(listener, app).into_future());
-        receiver
+    pub(crate) fn hook(&self) -> impl Fn(T) -> Ready<()> + use<T> {
+        let calls = self.0.clone();
+        move |value| {
+            calls.lock().unwrap().push(value);
+            ready(())
+        }
     }
 
-    pub(crate) fn received(&self) -> Vec<Received> {
-        self.received.lock().unwrap().clone()
-    }
-
-    /// The id of each request, in the order of their arrival.
-    pub(crate) fn ids(&self) -> Vec<String> {
-        self.received().iter().map(|request| request.id().into()).collect()
+    pub(crate) fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
     }
 }
 
 /// An outbox that may send to loopback, and makes no retries.
 pub(crate) fn builder<DB: SqlDatabase>(store: &SqlStore<DB>) -> OutboxBuilder {
-    Outbox::builder(store, KEY).allow_http().allow_network("127.0.0.1").retries([])
+    builder_with_key(store, KEY)
+}
+
+pub(crate) fn builder_with_key<DB: SqlDatabase>(store: &SqlStore<DB>, key: &str) -> OutboxBuilder {
+    Outbox::builder(store, key).allow_http().allow_network("127.0.0.1").retries([])
+}
+
+pub(crate) fn outbox<DB: SqlDatabase>(store: &SqlStore<DB>) -> Outbox {
+    builder(store).build().unwrap()
 }
 
 pub(crate) fn message(id: &str) -> Message {
     Message::exact("invoice.paid", "{}").id(id)
 }
 
+/// Ids that sort as their numbers do.
+pub(crate) fn ids(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("m{number:03}")).collect()
+}
+
+pub(crate) async fn add(outbox: &Outbox, config: EndpointConfig) -> EndpointHandle {
+    outbox.endpoint(&outbox.add(config).await.unwrap().endpoint.id)
+}
+
+pub(crate) async fn publish(outbox: &Outbox, ids: impl IntoIterator<Item: AsRef<str>>) {
+    let publishing = ids.into_iter().map(|id| outbox.publish(message(id.as_ref())));
+    futures_util::future::try_join_all(publishing).await.unwrap();
+}
+
+pub(crate) fn start(outbox: &Outbox) {
+    outbox.workers().poll_interval(POLL).start().unwrap();
+}
+
+pub(crate) async fn work(outbox: &Outbox) -> Summary {
+    outbox.workers().run_until_idle().await.unwrap()
+}
+
+pub(crate) async fn counts(outbox: &Outbox) -> Counts {
+    outbox.deliveries().count(&Filter::new()).await.unwrap()
+}
+
+pub(crate) async fn until_done(outbox: &Outbox, count: u64) {
+    eventually(&format!("{count} are done"), async || counts(outbox).await.done == count).await;
+}
+
+/// The one delivery of the message with this id.
+pub(crate) async fn details(outbox: &Outbox, id: &str) -> Details {
+    let found = outbox.deliveries().list(&Filter::new().id(id)).await.unwrap().entries;
+    assert_eq!(found.len(), 1, "{id}: {found:?}");
+    outbox.deliveries().get(&found[0].key).await.unwrap().unwrap()
+}
+
+pub(crate) async fn statuses(outbox: &Outbox, id: &str) -> Vec<u16> {
+    details(outbox, id).await.attempts.iter().map(|one| one.status.unwrap_or(0)).collect()
+}
+
+/// A time between what was published before the call and what is published after it.
+pub(crate) async fn moment() -> SystemTime {
+    sleep(Duration::from_millis(3)).await;
+    let now = SystemTime::now();
+    sleep(Duration::from_millis(3)).await;
+    now
+}
+
+#[track_caller]
+pub(crate) fn invalid<T: Debug>(result: Result<T, OutboxError>) -> String {
+    match result {
+        Err(OutboxError::Invalid(problem)) => problem,
+        other => panic!("not refused as invalid: {other:?}"),
+    }
+}
+
 pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    for _ in 0..3000 {
-        if holds().await {
-            return;
-        }
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < Duration::from_secs(40), "never saw that {what}");
         sleep(Duration::from_millis(10)).await;
     }
-    panic!("never saw that {what}");
 }

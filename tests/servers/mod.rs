@@ -1,6 +1,7 @@
 //! Real servers on loopback, on free ports and in temporary folders. A missing one fails the test.
 #![allow(dead_code, reason = "each of its users needs only a part")]
 
+pub(crate) mod meter;
 pub(crate) mod proxy;
 
 use std::{
@@ -139,6 +140,18 @@ impl Postgres {
 
     pub(crate) fn url(&self) -> String {
         postgres_url(self.port)
+    }
+
+    /// Keeps the server until this process ends, for tests that share it, and gives its URL.
+    pub(crate) fn until_exit(self) -> String {
+        // Statics are never dropped, so a shell cleans up once its input closes.
+        let script = r#"read line; kill -QUIT "$0"; sleep 1; rm -rf "$1""#;
+        let mut watcher = Command::new("sh");
+        watcher.args(["-c", script, &self.process.child.id().to_string()]).arg(self.folder.path());
+        watcher.stdin(Stdio::piped()).stderr(Stdio::null());
+        let url = self.url();
+        std::mem::forget((Process::start(watcher), self));
+        url
     }
 
     /// Puts a file in the data directory that only the server can read.

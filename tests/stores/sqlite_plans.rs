@@ -3,7 +3,7 @@
 //! Work is counted as the bytes that the store's threads read. A new store has nothing cached, so the
 //! first query that scans a table or an index reads all of it.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use tower_webhook::{
     Key,
@@ -14,13 +14,12 @@ use tower_webhook::{
 
 use crate::{
     every_store::{HOUR, eventually},
+    servers::meter::Meter,
     sql::run,
     sqlite::file,
     sqlite_support::Endpoint,
 };
 
-/// Less than the smallest index. Pages are small, so that lookups stay well below it.
-const MAX_BYTES_READ: u64 = 100_000;
 const ROWS: u32 = 20_000;
 
 /// Adds rows to every table. Half of the events are done, and nothing is due or expired.
@@ -40,32 +39,6 @@ async fn add_rows(pool: &SqlitePool, first: u32, last: u32) {
         INSERT INTO tower_webhook_owed_hooks SELECT key, endpoint, due_at {new};"
     );
     run(pool, &sql).await;
-}
-
-pub(crate) struct Meter {
-    threads: &'static str,
-    bytes_read: u64,
-}
-
-impl Meter {
-    /// Counts what the threads with this name read.
-    pub(crate) fn of(threads: &'static str) -> Self {
-        Self { threads, bytes_read: 0 }
-    }
-
-    pub(crate) fn check(&mut self, step: &str) {
-        let tasks = fs::read_dir("/proc/self/task").unwrap().flatten().map(|task| task.path());
-        let ours = tasks.filter(|task| {
-            fs::read_to_string(task.join("comm")).is_ok_and(|name| name.trim() == self.threads)
-        });
-        let counts = ours.map(|task| {
-            let io = fs::read_to_string(task.join("io")).unwrap();
-            io.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse::<u64>().ok()).unwrap()
-        });
-        let before = std::mem::replace(&mut self.bytes_read, counts.sum());
-        let bytes = self.bytes_read - before;
-        assert!(self.bytes_read > 0 && bytes < MAX_BYTES_READ, "{step} read {bytes} bytes");
-    }
 }
 
 async fn nothing_is_scanned(threads: &'static str, analysed_at: Option<u32>) {

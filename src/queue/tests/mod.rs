@@ -2,6 +2,7 @@
 
 mod attempts;
 mod memory;
+mod pace;
 mod pool;
 mod turns;
 

@@ -147,7 +147,7 @@ async fn on_sqlite() {
     add_backlog(&pool, 60_000).await;
     run(&pool, "PRAGMA wal_checkpoint(TRUNCATE)").await;
 
-    let mut meter = crate::sqlite_plans::Meter::of("backlog");
+    let mut meter = crate::servers::meter::Meter::of("backlog");
     let measured = SqlitePool::connect_lazy_with(options.thread_name(|_| "backlog".into()));
     let shops = shops(&SqliteStore::from_pool(&measured).await.unwrap());
     meter.check("starting");
