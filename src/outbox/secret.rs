@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::error::{Result, require};
+use super::error::{Result, invalid, require};
 use crate::{
     crypto::cipher::random, queue::Millis, scheme::KeyFormat, secret::Secret, sign::Signer,
 };
@@ -75,6 +75,11 @@ impl Secrets {
         {
             NewSecret::Shared if format == KeyFormat::Hex => {
                 const_hex::encode(&random::<32>()[..]).into()
+            }
+            NewSecret::Shared if format == KeyFormat::Pem => {
+                return Err(invalid(
+                    "this scheme needs a key in PEM, and none is generated; give one as the endpoint's secret",
+                ));
             }
             NewSecret::Shared => generate(SHARED),
             NewSecret::KeyPair => generate(PRIVATE),

@@ -21,11 +21,10 @@ on_both!(
 async fn let_workers_look(outbox: &Outbox, tenant: &str) {
     let (other, receiver) = (outbox.tenant(tenant), Receiver::accepting().await);
     add(&other, receiver.config()).await;
-    for id in ids(3) {
+    for (id, done) in ids(3).iter().zip(1..) {
         publish(&other, [id]).await;
-        receiver.until(counts(&other).await.done as usize + 1).await;
+        until_done(&other, done).await;
     }
-    until_done(&other, 3).await;
 }
 
 /// Accepts each request, but not while the flag is set.

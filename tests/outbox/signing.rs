@@ -105,7 +105,7 @@ async fn every_preset_verifies_under_the_secret_that_is_shown() {
 
         // No P-256 key is generated.
         let config = if name == "sendgrid" {
-            assert!(invalid(outbox.add(config.clone()).await).contains("P-256"));
+            assert!(invalid(outbox.add(config.clone()).await).contains("none is generated"));
             config.secret(testing::signing_secret(&scheme))
         } else {
             config
