@@ -1,7 +1,5 @@
 //! An endpoint that is gone or keeps failing is disabled, and the hooks hear of it.
 
-use std::future::ready;
-
 use tower_webhook::{
     outbox::{DisabledFor, EndpointState, Filter},
     store::SqlStore,
@@ -99,8 +97,7 @@ async fn a_hook_that_panics_does_not_cost_the_other_its_call() {
     let (outbox, dead) = (outbox(&store), Calls::new());
     add(&outbox, Receiver::with_status(410).await.config()).await;
     publish(&outbox, ["a"]).await;
-    let panics =
-        |endpoint| ready(assert!(format!("{endpoint:?}").is_empty(), "a test's own panic"));
+    let panics = async |_| panic!("a test's own panic");
     outbox.workers().on_disabled(panics).on_dead(dead.hook()).run_until_idle().await.unwrap();
     assert_eq!(dead.all().len(), 1);
 }

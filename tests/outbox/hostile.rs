@@ -70,7 +70,8 @@ async fn a_reply_is_kept_short_and_printable<DB: Sql>(store: SqlStore<DB>) {
 async fn what_cannot_be_sent_is_refused_with_a_printable_reason() {
     let ((_folder, store), receiver) = (sqlite().await, Receiver::accepting().await);
     let outbox = builder(&store).network(StandIn::leading_to(receiver.address)).build().unwrap();
-    let (good, url, long) = (|| receiver.config(), EndpointConfig::new, "x".repeat(20_000));
+    let (good, url, long) =
+        (|| receiver.config(), |url: &str| EndpointConfig::new(url), "x".repeat(20_000));
     let many = ids(33).iter().fold(good(), |config, name| config.header(name, ""));
     let mut problems = Vec::new();
     for (config, reason) in [
@@ -81,7 +82,7 @@ async fn what_cannot_be_sent_is_refused_with_a_printable_reason() {
         (url("https://user:t0ken@a.test/"), "Authorization"),
         (url("https://a.test:0/"), "port"),
         (url("https://a.test:65536/"), "port"),
-        (url(&*format!("https://a.test/{long}")), "longer than"),
+        (url(&format!("https://a.test/{long}")), "longer than"),
         (good().header("x", "t0ken\r\nHost: b"), "line break"),
         (good().header("x", "t0ken\0"), "control character"),
         (good().header(NASTY, "t0ken"), "a header's name"),

@@ -1,14 +1,7 @@
 //! An endpoint from its adding to its removal.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU16, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
-use http::StatusCode;
 use tower_webhook::{
     outbox::{DisabledFor, EndpointConfig, EndpointState, Filter, Message, State},
     store::{SqlDatabase, SqlStore},
@@ -16,7 +9,7 @@ use tower_webhook::{
 
 use crate::{
     receiver::Receiver,
-    support::{builder, eventually, message},
+    support::{Calls, builder, eventually, message},
 };
 
 on_both!(
@@ -71,22 +64,12 @@ async fn a_message_reaches_each_endpoint_that_takes_it<DB: SqlDatabase>(store: S
 }
 
 async fn an_endpoint_is_paused_disabled_and_recovered<DB: SqlDatabase>(store: SqlStore<DB>) {
-    let (outbox, status) = (builder(&store).build().unwrap(), Arc::new(AtomicU16::new(410)));
-    let answer = status.clone();
-    let receiver = Receiver::answering(move |_| {
-        std::future::ready(StatusCode::from_u16(answer.load(SeqCst)).unwrap())
-    })
-    .await;
+    let (outbox, receiver) = (builder(&store).build().unwrap(), Receiver::with_status(410).await);
     let endpoint =
         outbox.endpoint(&outbox.add(EndpointConfig::new(&receiver.url)).await.unwrap().endpoint.id);
-    let (told, mut disabled) = tokio::sync::mpsc::unbounded_channel();
-    let run = async || {
-        let told = told.clone();
-        let workers = outbox
-            .workers()
-            .on_disabled(move |endpoint| std::future::ready(told.send(endpoint).unwrap()));
-        workers.run_until_idle().await.unwrap()
-    };
+    let disabled = Calls::new();
+    let run =
+        async || outbox.workers().on_disabled(disabled.hook()).run_until_idle().await.unwrap();
 
     assert!(endpoint.pause().await.unwrap());
     outbox.publish(message("failed")).await.unwrap();
@@ -97,10 +80,10 @@ async fn an_endpoint_is_paused_disabled_and_recovered<DB: SqlDatabase>(store: Sq
 
     assert!(endpoint.resume().await.unwrap());
     assert_eq!(run().await.dead, 1);
-    assert_eq!(disabled.try_recv().unwrap().disabled_for, Some(DisabledFor::Gone));
+    assert_eq!(disabled.all()[0].disabled_for, Some(DisabledFor::Gone));
     assert_eq!(outbox.publish(message("missed").ordering_key("k")).await.unwrap().deliveries, 0);
 
-    status.store(200, SeqCst);
+    receiver.set_status(200);
     assert!(endpoint.resume().await.unwrap());
     endpoint
         .update(|config| config.header("X-Token", "t0ken").event_types(["invoice.paid"]))
