@@ -35,11 +35,3 @@ pub(super) fn verify(key: &VerifyingKey, message: &[&[u8]], signature: &[u8]) ->
 pub(super) fn sign(key: &SigningKey, message: &[&[u8]]) -> Vec<u8> {
     key.multipart_sign(message).to_bytes().into()
 }
-
-/// The `whpk_` key that goes with a `whsk_` key.
-#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
-pub(crate) fn public_half(private: &str) -> Option<String> {
-    use base64::{Engine, engine::general_purpose::STANDARD};
-    let key = signing_key(&super::parse::base64(private.strip_prefix("whsk_")?).ok()?).ok()?;
-    Some(format!("whpk_{}", STANDARD.encode(key.verifying_key())))
-}

@@ -13,6 +13,8 @@ pub(crate) mod jwk;
 mod keyring;
 mod keys;
 mod parse;
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+mod public_half;
 #[cfg(feature = "rsa")]
 mod rsa;
 mod signature;
@@ -20,17 +22,13 @@ mod token;
 #[cfg(feature = "x509")]
 pub(crate) mod x509;
 
-#[cfg(all(
-    feature = "ed25519",
-    feature = "outbox",
-    any(feature = "postgres", feature = "sqlite")
-))]
-pub(crate) use ed25519::public_half;
 pub(crate) use keyring::{Entry, Keyring, Origin};
 pub(crate) use keys::{SigningKey, VerifyingKey};
 #[cfg(feature = "fetch")]
 pub(crate) use parse::secret_text;
 #[cfg(feature = "diagnosis")]
 pub(crate) use parse::{SHARED_PREFIX, base64};
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+pub(crate) use public_half::public_half;
 pub(crate) use signature::{Offered, Signature, decode, encode};
 pub(crate) use token::TokenDigest;
