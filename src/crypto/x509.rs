@@ -10,6 +10,7 @@ use super::{VerifyingKey, ecdsa, rsa};
 use crate::{error::ConfigError, scheme::Algorithm};
 
 /// Certificates that are read from one text.
+#[cfg(feature = "fetch")]
 const MAX_CHAIN: usize = 8;
 
 pub(crate) type Der = CertificateDer<'static>;
@@ -20,6 +21,7 @@ pub(crate) struct Anchors(Vec<TrustAnchor<'static>>);
 pub(crate) struct Certificate(x509_cert::Certificate);
 
 /// The certificates in a PEM text, the first few only.
+#[cfg(feature = "fetch")]
 pub(crate) fn chain_of(pem: &[u8]) -> Vec<Der> {
     Der::pem_slice_iter(pem).take(MAX_CHAIN).map_while(Result::ok).collect()
 }
