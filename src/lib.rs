@@ -78,7 +78,10 @@ mod diagnosis;
 mod sign;
 
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-#[cfg_attr(not(feature = "outbox"), allow(dead_code, reason = "the outbox uses the rest"))]
+#[cfg_attr(
+    not(feature = "outbox"),
+    allow(dead_code, unused_imports, reason = "the outbox uses the rest")
+)]
 mod queue;
 
 #[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]

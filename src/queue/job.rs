@@ -152,6 +152,7 @@ pub(crate) struct Finished {
     pub(crate) run: Option<Run>,
     pub(crate) next: Next,
     /// Whether an earlier try to record it met a lock.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "SQLite locks no rows"))]
     pub(crate) was_locked: bool,
     pub(crate) feedback: Option<Feedback>,
 }
