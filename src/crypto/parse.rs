@@ -78,7 +78,14 @@ pub(super) fn read(material: &Material, scheme: &Scheme) -> Result<Vec<KeyBytes>
         Material::Exact(_) => return Ok(vec![shared(verbatim(material)?)]),
         Material::Pasted(text) => text,
     };
-    let (bare, _) = trim_quotes(text);
+    let (bare, quoted) = trim_quotes(text);
+    // `webhooks:…` would read as a line of YAML, so only the password is judged.
+    if let Some(password) = password_in(bare)
+        && scheme.key_format == KeyFormat::UserAndPassword
+    {
+        check_alone(password)?;
+        return Ok(vec![shared(basic_token(&printable(bare, quoted)?)?)]);
+    }
     // A PEM block's first and last lines show where the key is, whatever stands around them.
     if !(scheme.key_format == KeyFormat::Pem && bare.contains(PEM_DASHES)) {
         check_alone(bare)?;
@@ -129,6 +136,14 @@ fn spells_key_pair(bytes: &[u8]) -> bool {
     HALVES.iter().any(|(prefix, _)| trim_quotes(text).0.starts_with(prefix))
 }
 
+/// The password, if this is `user:password` and not a line of YAML, JSON or a shell.
+fn password_in(text: &str) -> Option<&str> {
+    let (user, password) = text.split_once(':')?;
+    let is_user = user.chars().all(|c| c.is_alphanumeric() || "_-.@+".contains(c));
+    let is_password = password.starts_with(|c: char| !c.is_whitespace() && !"\"'".contains(c));
+    (is_user && is_password).then_some(password)
+}
+
 /// The token that HTTP Basic authentication makes of `user:password`.
 fn basic_token(pair: &[u8]) -> Result<Zeroizing<Vec<u8>>, Unusable> {
     match pair.iter().position(|byte| *byte == b':') {
@@ -150,6 +165,10 @@ pub(super) fn verbatim(material: &Material) -> Result<Zeroizing<Vec<u8>>, Unusab
         Material::Pasted(text) => trim_quotes(text),
     };
     check_alone(bare)?;
+    printable(bare, quoted)
+}
+
+fn printable(bare: &str, quoted: bool) -> Result<Zeroizing<Vec<u8>>, Unusable> {
     if bare.is_empty() || bare == SHARED_PREFIX {
         Err(Unusable::Empty)
     } else if bare.contains(char::is_control) {

@@ -117,14 +117,18 @@ impl Protocol {
 
     /// The feature that it needs, if that is off.
     pub(crate) fn missing_feature(&self) -> Option<&'static str> {
-        let (feature, is_on) = match self {
+        self.feature().and_then(|(feature, is_on)| (!is_on).then_some(feature))
+    }
+
+    /// The feature that it needs, and whether that is on.
+    pub(super) fn feature(&self) -> Option<(&'static str, bool)> {
+        Some(match self {
             _ if self.keys().is_fetched() => ("fetch", cfg!(feature = "fetch")),
             Self::Jwt(_) => ("jws", cfg!(feature = "jws")),
             Self::AppStore => ("x509", cfg!(feature = "x509")),
             Self::Rfc9421 => ("rfc9421", cfg!(feature = "rfc9421")),
             _ => return None,
-        };
-        (!is_on).then_some(feature)
+        })
     }
 }
 

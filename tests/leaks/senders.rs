@@ -49,16 +49,22 @@ pub(crate) async fn send(app: &Router, request: Request<Bytes>) -> u16 {
 }
 
 pub(crate) async fn every_preset() {
+    let mut signers = 0;
     for scheme in scheme::all() {
-        let scheme = shown(scheme.public_origin(testing::ORIGIN));
+        let scheme = shown(testing::configured(scheme));
         let (secret, signing) = (testing::secret(&scheme), testing::signing_secret(&scheme));
-        let signer = shown(Signer::new(scheme.clone(), [signing]).unwrap());
-        shown(shown(SignLayer::new(signer.clone())).layer(()));
-        let mut unfit = Request::post("/").header("webhook-timestamp", "never").body("").unwrap();
-        show_result(signer.sign(&mut unfit));
+        if let Some(signer) = show_result(Signer::new(scheme.clone(), [signing])) {
+            signers += 1;
+            shown(shown(SignLayer::new(signer.clone())).layer(()));
+            let mut unfit =
+                Request::post("/").header("webhook-timestamp", "never").body("").unwrap();
+            show_result(signer.sign(&mut unfit));
+        }
 
-        let verifier = shown(Verifier::new(scheme.clone(), [secret]).unwrap());
-        let diagnoser = shown(Diagnoser::new(scheme.clone(), [secret]).unwrap());
+        let given = scheme.uses_secrets().then_some(secret);
+        let verifier = shown(Verifier::new(scheme.clone(), given).unwrap());
+        let diagnoser =
+            given.map(|secret| shown(Diagnoser::new(scheme.clone(), [secret]).unwrap()));
         let layer = shown(shown(testing::builder(scheme.clone())).build().unwrap());
         shown(layer.layer(()));
         let app = Router::new().route("/", talkative().route_layer(layer.clone()));
@@ -79,12 +85,15 @@ pub(crate) async fn every_preset() {
             let request = received(Ok(request));
             let (head, body) = request.clone().into_parts();
             show_result(verifier.verify(&head, body.clone()));
-            shown(diagnoser.diagnose(&head, body).map(|found| (found.to_string(), found)));
+            show_result(verifier.verify_async(&head, body.clone()).await);
+            let found = diagnoser.as_ref().and_then(|diagnoser| diagnoser.diagnose(&head, body));
+            shown(found.map(|found| (found.to_string(), found)));
             send(&app, request).await;
         }
         show_result(layer.set_secrets([secret, WRONG_SECRET]));
         shown(layer);
     }
+    assert_eq!(signers, 70);
     let _ = shown(Dispatch::<()>::new().on("paid", async || ()).unwrap());
 }
 
@@ -138,7 +147,8 @@ pub(crate) async fn tenants() {
 
 /// Each kind of secret under each scheme, whether it fits or not, and pasted badly.
 pub(crate) fn mistakes_in_secrets() {
-    let keys = [scheme::discord(), scheme::sendgrid()].map(|of| testing::signing_secret(&of));
+    let keys = [scheme::discord(), scheme::sendgrid(), scheme::wise()]
+        .map(|of| testing::signing_secret(&of));
     let secrets = [
         Secret::new(UNUSABLE_SECRET),
         Secret::new(format!("\"{WRONG_SECRET}\"")),
@@ -148,8 +158,9 @@ pub(crate) fn mistakes_in_secrets() {
         Secret::from_bytes(WRONG_SECRET),
         keys[0].into(),
         keys[1].into(),
+        keys[2].into(),
     ];
-    for scheme in scheme::all().map(|scheme| scheme.public_origin(testing::ORIGIN)) {
+    for scheme in scheme::all().map(testing::configured) {
         for secret in &secrets {
             show_result(Verifier::new(scheme.clone(), [shown(secret).clone()]));
             show_result(Signer::new(scheme.clone(), [secret.clone()]));

@@ -252,15 +252,35 @@ fn another_senders_headers_with_its_name() {
     for sender in usable_presets() {
         let name = sender.name().to_owned();
         let receiver = if name == "stripe" { scheme::standard() } else { scheme::stripe() };
-        let Some(Hint::OtherSender(names)) = hint(&kit(sender).signed().unwrap().into(), receiver)
-        else {
+        let delivery = Delivery::from(kit(sender).signed().unwrap());
+        if signs_in_body(&name) || delivery.0.headers().contains_key("authorization") {
+            assert_eq!(hint(&delivery, receiver), None, "{name}");
+            continue;
+        }
+        let Some(Hint::OtherSender(names)) = hint(&delivery, receiver) else {
             panic!("{name} is not recognised");
         };
-        assert!(names.contains(&&*name), "{name} is taken for {names:?}");
+        let alike: &[&str] = match &*name {
+            "discord" | "discord-events" => &["discord", "discord-events"],
+            "gitlab-signed" | "openai" | "polar" | "standard" => {
+                &["gitlab-signed", "openai", "polar", "standard"]
+            }
+            "grafana" => &["grafana", "grafana-timestamp"],
+            "lemonsqueezy" => &["generic-timestamp", "lemonsqueezy"],
+            "meta" => &["github", "meta"],
+            _ => &[&name],
+        };
+        assert_eq!(names, alike, "{name}");
     }
 
     let github: Delivery = kit(scheme::github()).signed().unwrap().into();
     assert_eq!(hint(&github, scheme::stripe()), Some(Hint::OtherSender(&["github"])));
+    let older = |delivery: &Delivery| {
+        delivery.clone().set("x-hub-signature", "sha1=0").set("signature", "proxy=::")
+    };
+    assert_eq!(hint(&older(&github), scheme::stripe()), Some(Hint::OtherSender(&["github"])));
+    let meta = older(&kit(scheme::meta()).signed().unwrap().into());
+    assert_eq!(hint(&meta, scheme::stripe()), Some(Hint::OtherSender(&["github", "meta"])));
     let bare = github.without("x-github-delivery").without("x-github-event");
     assert!(hint(&bare, scheme::stripe()).unwrap().to_string().ends_with("github or meta"));
     let renamed = Delivery::new("{}").set("shopify-hmac-sha256", "a");
@@ -322,14 +342,21 @@ fn a_form_that_lost_its_content_type() {
     assert_eq!(found, [Hint::UnlabelledForm]);
 }
 
+/// Whether the sender's signature can be checked only for a body of its own shape.
+fn reads_its_body(name: &str) -> bool {
+    signs_in_body(name) || matches!(name, "mandrill" | "mercadopago")
+}
+
 #[test]
 fn a_plainly_wrong_secret_gets_no_explanation() {
     let bodies = [COMPACT.into(), format!("{PRETTY}\r\n").into_bytes(), gzip(b"{}"), Vec::new()];
-    for scheme in usable_presets().filter(|scheme| keys_for(scheme.name()).1 == SECRET) {
+    for scheme in presets_with_secrets().filter(|scheme| keys_for(scheme.name()).1 == SECRET) {
         let name = scheme.name().to_owned();
-        for body in &bodies {
-            let delivery =
-                kit(scheme.clone()).body(body.clone()).header("content-length", body.len());
+        let with_body = |body: &Vec<u8>| {
+            kit(scheme.clone()).body(body.clone()).header("content-length", body.len())
+        };
+        let others = bodies.iter().filter(|_| !reads_its_body(&name)).map(with_body);
+        for delivery in others.chain([kit(scheme.clone())]) {
             let delivery = delivery.signed().unwrap().into();
             let diagnosis = diagnose(&delivery, preset(&name), &[OTHER_SECRET.into()]);
             assert_eq!(diagnosis.to_string(), "the webhook signature does not match", "{name}");
@@ -339,10 +366,13 @@ fn a_plainly_wrong_secret_gets_no_explanation() {
 
 #[test]
 fn a_tampered_body_gets_no_explanation_under_any_kind_of_key() {
-    for scheme in usable_presets() {
+    for scheme in presets_with_secrets() {
         let name = scheme.name().to_owned();
-        let delivery =
-            Delivery::from(kit(scheme).body("[{},1]").tampered().unwrap()).body("[{},2]");
+        let delivery = match &*name {
+            "mandrill" => Delivery::from(kit(scheme).body("a=1").signed().unwrap()).body("a=2"),
+            name if reads_its_body(name) => kit(scheme).tampered().unwrap().into(),
+            _ => Delivery::from(kit(scheme).body("[{},1]").tampered().unwrap()).body("[{},2]"),
+        };
         assert_eq!(hints(&delivery, preset(&name), keys_for(&name).1), [], "{name}");
     }
 }

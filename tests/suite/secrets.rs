@@ -308,7 +308,7 @@ fn a_line_of_a_configuration_file_is_never_a_key() {
         "  - token='VALUE'",
         "{\"secret\":\"VALUE\"}",
     ];
-    for scheme in usable_presets() {
+    for scheme in presets_with_secrets() {
         let (name, value) = (scheme.name(), keys_for(scheme.name()).1);
         for line in lines {
             let line = line.replace("VALUE", value);
@@ -345,11 +345,25 @@ fn text_that_came_along_with_a_secret_is_named() {
         "whsec_…",
     ];
     let placeholders = placeholders.map(|text| (text.to_owned(), "is a placeholder"));
-    for scheme in usable_presets() {
+    for scheme in presets_with_secrets() {
         for (text, cause) in cases.iter().chain(&placeholders) {
             refused_with(preset(scheme.name()), text, cause);
         }
     }
+}
+
+#[test]
+fn a_user_may_be_named_as_a_setting_is() {
+    for pair in ["webhook:s3cret", "API_KEY:s3cret", "token:a:b"] {
+        let request = Delivery::new("{}").signed_by(&signer(
+            scheme::postmark(),
+            Secret::from_bytes(pair),
+            NOW,
+        ));
+        request.verify_as(scheme::postmark(), pair).unwrap();
+    }
+    refused_with(scheme::postmark(), "webhook:${PASSWORD}", "is a placeholder");
+    refused_with(scheme::postmark(), "'webhook:s3cret'", "quotation marks");
 }
 
 #[test]

@@ -40,11 +40,9 @@ fn stripes_header_passes_with_a_bad_signature_beside_it_and_after_a_proxy() {
 
 #[test]
 fn every_kind_of_key_can_be_pasted_and_none_can_be_blank() {
-    for name in scheme::all()
-        .map(|scheme| scheme.name().to_owned())
-        .filter(|name| missing_feature(name).is_none())
-    {
-        let genuine = Delivery::new(r#"{"webhookTimestamp":1798761600000}"#).signed_for(&name);
+    for scheme in presets_with_secrets() {
+        let name = scheme.name().to_owned();
+        let genuine = Delivery::from(kit(scheme).signed().unwrap());
         genuine.verify_as(preset(&name), format!("\u{feff}{}\r\n", keys_for(&name).1)).unwrap();
         for blank in ["", "\n", "whsec_", "''"] {
             WebhookLayer::new(preset(&name), blank).expect_err(&name);
@@ -122,6 +120,15 @@ async fn a_last_retry_that_keeps_its_original_time_still_passes() {
         ("zoom", 85 * 60),
         ("sendgrid", 24 * 3600),
         ("discord-events", 600),
+        ("box", 2 * 3600),
+        ("calendly", 24 * 3600),
+        ("elevenlabs", 40 * 60),
+        ("mailgun", 8 * 3600),
+        ("paypal", 3 * 86_400),
+        ("sanity", 60),
+        ("sns", 3600),
+        ("vonage", 24 * 3600),
+        ("webflow", 30 * 60),
     ];
     for (name, period) in
         retry_periods.into_iter().filter(|(name, _)| missing_feature(name).is_none())
@@ -129,7 +136,7 @@ async fn a_last_retry_that_keeps_its_original_time_still_passes() {
         let clock = FakeClock::at(NOW);
         let (app, handler) = app(&builder_of(name).clock(clock.clone()).build().unwrap());
         let sent = |n| {
-            Delivery::new(format!(r#"{{"webhookTimestamp":{NOW}000,"n":{n}}}"#)).signed_for(name)
+            Delivery::from(kit(preset(name)).json(serde_json::json!({ "n": n })).signed().unwrap())
         };
         let early = sent(1);
         assert_eq!(early.send(&app).await.outcome().kind(), OutcomeKind::Handled);

@@ -2,9 +2,12 @@
 
 use crate::{
     crypto::decode,
-    payload::object::{Malformed, Object},
+    payload::{
+        json,
+        object::{Malformed, Object},
+    },
     refusal::Refusal,
-    scheme::{Algorithm, Encoding, TimeFormat},
+    scheme::{Algorithm, Encoding, IdNames, TimeFormat},
     verify::{
         Engine,
         envelope::{Envelope, Needs, Proof},
@@ -13,7 +16,8 @@ use crate::{
 };
 
 pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, Refusal> {
-    let fields = Object::parse(body)?.object("signature")?;
+    let document = Object::parse(body)?;
+    let fields = document.object("signature")?;
     let time = fields.required("timestamp")?;
     let signed_at = engine.check_time(&time, TimeFormat::Seconds)?;
     let content = content(&time, &fields.required("token")?);
@@ -27,9 +31,13 @@ pub(super) fn open<'a>(engine: &Engine, body: &'a [u8]) -> Result<Envelope<'a>, 
     if proofs.is_empty() {
         return Err(Malformed.into());
     }
+    // A retry that is signed anew has another body, so only the event in it counts towards a duplicate.
+    let is_named_by_body = engine.compiled.scheme.id_names == IdNames::Anything;
+    let event = document.raw("event-data")?.map(str::as_bytes);
+    let identity = event.filter(|event| is_named_by_body && json::text_at(event, "id").is_some());
     Ok(Envelope {
         signed_at: Some(signed_at),
-        extra: Extra { identity: None, single_use: Some(content) },
+        extra: Extra { identity: identity.map(Vec::from), single_use: Some(content) },
         ..Envelope::of_all(Algorithm::HmacSha256, Needs::Any, proofs)
     })
 }

@@ -5,7 +5,19 @@ use super::{
     support::{assert_hides, head, positions},
 };
 
-const PREFIXES: [&str; 5] = ["v1,", "v1=", "v0=", "h1=", "sha256="];
+const PREFIXES: &[&str] = &[
+    "v1,",
+    "v1=00000000:",
+    "v1=",
+    "v0=",
+    "h1=",
+    "sha1=",
+    "sha256=",
+    "hmac-sha256=",
+    "signature=",
+    "Basic ",
+    "HMAC ",
+];
 const JOINTS: &[&str] = &[",", ", ", " ", ";", "; ", " , ", ",\t", ",,"];
 const WORDS: &[&str] = &[",", " ", ";", "=", "\t", "t=", "ts=", "v1,", "v1a,", "v1=", "0", "A"];
 

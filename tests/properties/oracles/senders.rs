@@ -1,4 +1,4 @@
-//! Every preset that this build can sign for, with what its sender says that it signs.
+//! Every preset that this build's `Signer` can sign for, with what its sender says that it signs.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use http::{Request, header::CONTENT_TYPE, request::Parts};
 use tower_webhook::{
     Signer, Verifier,
     scheme::{self, Algorithm, Encoding, Field, Part, Scheme, TimeFormat},
-    testing::{self, ORIGIN},
+    testing,
 };
 
 use self::Piece::*;
@@ -15,16 +15,34 @@ use super::{
     support::{FORM, head, now},
 };
 
-const OPTIONAL: [(&[&str], bool); 3] = [
-    (&["discord", "discord-events"], cfg!(feature = "ed25519")),
+const OPTIONAL: [(&[&str], bool); 4] = [
+    (&["discord", "discord-events", "telnyx"], cfg!(feature = "ed25519")),
     (&["sendgrid"], cfg!(feature = "ecdsa")),
-    (&["twilio", "vercel"], cfg!(feature = "sha1")),
+    (&["intercom", "mandrill", "trello", "twilio", "vercel"], cfg!(feature = "sha1")),
+    (&["wise"], cfg!(feature = "rsa")),
+];
+/// Their signatures are not made of these pieces, and each has a parser of its own.
+const OTHER_PROTOCOLS: [&str; 13] = [
+    "adyen",
+    "app-store",
+    "mailgun",
+    "mercadopago",
+    "microsoft-graph",
+    "netlify",
+    "paypal",
+    "plaid",
+    "pubsub",
+    "qstash",
+    "rfc9421",
+    "sns",
+    "vonage",
 ];
 
 pub(crate) static SENDERS: LazyLock<Vec<Sender>> = LazyLock::new(|| {
     let presets = scheme::all().filter(|scheme| {
         OPTIONAL.iter().all(|(names, is_built)| *is_built || !names.contains(&scheme.name()))
     });
+    let presets = presets.filter(|scheme| !OTHER_PROTOCOLS.contains(&scheme.name()));
     presets.chain([id_between_delimiters()]).map(Sender::new).collect()
 });
 
@@ -57,7 +75,7 @@ pub(crate) struct Sender {
     signer: Signer,
 }
 
-/// No preset has this shape, nor SHA-512.
+/// No preset has this shape.
 fn id_between_delimiters() -> Scheme {
     Scheme::new("id-between", "signature")
         .signature(Algorithm::HmacSha512, "", Encoding::Base64)
@@ -71,21 +89,29 @@ fn signed_content(name: &str) -> (&'static [Piece], &'static str) {
         "gitlab-signed" | "openai" | "polar" | "standard" | "svix" => (&[Id, Time, Body], "."),
         "twitch" => (&[Id, Time, Body], ""),
         "id-between" => (&[Time, Id, Body], ":"),
-        "generic-timestamp" | "stripe" | "workos" => (&[Time, Body], "."),
-        "paddle" | "slack" | "zoom" => (&[Time, Body], ":"),
-        "discord" | "discord-events" | "sendgrid" => (&[Time, Body], ""),
+        "buildkite" | "calendly" | "elevenlabs" | "generic-timestamp" | "mux"
+        | "paystack-timestamp" | "sanity" | "stripe" | "workos" => (&[Time, Body], "."),
+        "grafana-timestamp" | "paddle" | "slack" | "webflow" | "zoom" => (&[Time, Body], ":"),
+        "discord" | "discord-events" | "sendgrid" | "zendesk" => (&[Time, Body], ""),
+        "telnyx" => (&[Time, Body], "|"),
+        "box" => (&[Body, Time], ""),
+        "trello" => (&[Body, Url], ""),
         "hubspot" => (&[Method, Url, Body, Time], ""),
-        "square" | "twilio" => (&[Url, Body], ""),
-        "dropbox" | "generic-body" | "github" | "lemonsqueezy" | "linear" | "meta"
-        | "pagerduty" | "razorpay" | "sentry" | "shopify" | "vercel" | "xero" => (&[Body], ""),
-        "gitlab" | "telegram" => (&[], ""),
+        "mandrill" | "square" | "twilio" => (&[Url, Body], ""),
+        "adyen-header" | "airtable" | "asana" | "bitbucket" | "checkout" | "circleci"
+        | "coinbase-commerce" | "docusign" | "dropbox" | "generic-body" | "gitea" | "github"
+        | "gocardless" | "grafana" | "intercom" | "jira" | "lemonsqueezy" | "line" | "linear"
+        | "meta" | "mollie" | "notion" | "pagerduty" | "paystack" | "quickbooks" | "razorpay"
+        | "sentry" | "shopify" | "teams" | "typeform" | "vercel" | "wise" | "woocommerce"
+        | "xero" => (&[Body], ""),
+        "chargebee" | "gitlab" | "okta" | "postmark" | "telegram" => (&[], ""),
         _ => panic!("say here what {name} signs"),
     }
 }
 
 impl Sender {
     fn new(scheme: Scheme) -> Self {
-        let scheme = scheme.public_origin(ORIGIN);
+        let scheme = testing::configured(scheme);
         let (name, secret) = (scheme.name().to_owned(), testing::secret(&scheme));
         let signer =
             Signer::with_clock(scheme.clone(), [testing::signing_secret(&scheme)], now).unwrap();
@@ -108,7 +134,7 @@ impl Sender {
             signature_header: signature_header.to_string(),
             id_header: header(b"m"),
             time_header: header(b"12"),
-            time_entry: ["t=", "ts="]
+            time_entry: ["t=", "ts=", "timestamp="]
                 .into_iter()
                 .find(|t| line.as_bytes().starts_with(t.as_bytes())),
             signer,
@@ -127,15 +153,19 @@ impl Sender {
     }
 
     fn has_key_pair(&self) -> bool {
-        matches!(&*self.name, "discord" | "discord-events" | "sendgrid")
+        matches!(&*self.name, "discord" | "discord-events" | "sendgrid" | "telnyx" | "wise")
     }
 
     /// `None` if HTTP cannot carry it, or the signer refuses it.
     pub(super) fn sign(&self, url: &[u8], id: &[u8], body: &[u8]) -> Option<Delivery> {
         let mut body = body.to_vec();
-        if self.name == "linear" {
-            body.splice(..0, *br#"{"webhookTimestamp":1798761600000,"data":"#);
-        }
+        let opening = match &*self.name {
+            "linear" => r#"{"webhookTimestamp":1798761600000,"data":"#,
+            "mandrill" => "mandrill_events=",
+            "wise" => r#"{"subscription_id":"00000000-0000-4000-8000-000000000000","data":"#,
+            _ => "",
+        };
+        body.splice(..0, opening.bytes());
         let headers = self.id_header.iter().map(|name| (&**name, id));
         let parts = head(url, headers.chain([(CONTENT_TYPE.as_str(), FORM.as_bytes())]))?;
         let mut request = Request::from_parts(parts, body);

@@ -66,12 +66,20 @@ pub fn verifier(bytes: &[u8]) {
     reached_if(!sender.signs.is_empty(), "harmless change");
     let is_same = if sender.signs.is_empty() {
         let mut tokens = forged[Signature].split(|byte| *byte == b',');
-        tokens.all(|token| token.trim_ascii() == sender.secret.as_bytes())
+        tokens.all(|token| credentials(token) == credentials(&genuine[Signature]))
     } else {
         vouched_for(sender, &forged_head, &accepted)
             == vouched_for(sender, &genuine_head, &verified)
     };
     assert!(is_same, "{} signed {genuine:?} and passed {forged:?}", sender.name);
+}
+
+/// A token without the name of its scheme of authentication, which HTTP reads in either case.
+fn credentials(line: &[u8]) -> &[u8] {
+    match line.trim_ascii().split_at_checked(6) {
+        Some((name, rest)) if name.eq_ignore_ascii_case(b"Basic ") => rest.trim_ascii(),
+        _ => line.trim_ascii(),
+    }
 }
 
 fn receive(sender: &Sender, delivery: &Delivery) -> Option<(Parts, Verified)> {
@@ -89,7 +97,13 @@ fn receive(sender: &Sender, delivery: &Delivery) -> Option<(Parts, Verified)> {
 fn is_ambiguous(sender: &Sender, delivery: &Delivery) -> bool {
     let (url, body) = (&delivery[Url], &delivery[Body]);
     let is_json = body.starts_with(b"{") || body.starts_with(b"[{") || body == b"[]";
-    sender.name != "twilio" && (!is_json || url.contains(&b'{') || url.ends_with(b"["))
+    match &*sender.name {
+        "mandrill" | "twilio" => false,
+        "trello" => {
+            !(body.starts_with(b"{") && serde_json::from_slice::<serde_json::Value>(body).is_ok())
+        }
+        _ => !is_json || url.contains(&b'{') || url.ends_with(b"["),
+    }
 }
 
 fn change(input: &mut Input<'_>, sender: &Sender, delivery: &mut Delivery) -> &'static str {
@@ -149,7 +163,7 @@ fn split_at_other_time(
 fn vouched_for(sender: &Sender, head: &Parts, verified: &Verified) -> Vec<Vec<u8>> {
     let mut url = head.uri.path().to_owned();
     url.extend(head.uri.query().map(|query| format!("?{query}")));
-    if sender.name == "twilio" {
+    if matches!(&*sender.name, "mandrill" | "twilio") {
         return vec![decoded(&text_for_twilio(url, verified.body()))];
     }
     if sender.name == "hubspot" {
@@ -175,7 +189,7 @@ fn decoded(text: &str) -> Vec<u8> {
     percent_encoding::percent_decode_str(&text.replace('+', " ")).collect()
 }
 
-/// Twilio signs its URL and its distinct fields as one text, and not where each of them ends.
+/// Twilio, like Mandrill, signs its URL and its distinct fields as one text, and not where each of them ends.
 fn text_for_twilio(url: String, body: &[u8]) -> String {
     let digest = format!("bodysha256={}", const_hex::encode(Sha256::digest(body)));
     if url.to_ascii_lowercase().ends_with(&digest) {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tower::{Service, ServiceExt};
-pub(crate) use tower_webhook::testing::{Call, FakeClock, Fault, FaultyStore, Gate, ORIGIN};
+pub(crate) use tower_webhook::testing::{Call, FakeClock, Fault, FaultyStore, Gate};
 use tower_webhook::{
     Outcome, OutcomeKind, Refusal, RequestBody, Secret, Signer, Verified, Verifier, WebhookBuilder,
     WebhookLayer,

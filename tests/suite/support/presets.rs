@@ -1,7 +1,7 @@
 //! A genuine delivery, and the keys for it, under each built-in scheme.
 
 use tower_webhook::{
-    WebhookBuilder,
+    VerifyError, WebhookBuilder,
     scheme::{self, Scheme},
 };
 
@@ -18,6 +18,11 @@ pub(crate) fn keys_for(name: &str) -> (&'static str, &'static str) {
 /// The presets that this build can sign for.
 pub(crate) fn usable_presets() -> impl Iterator<Item = Scheme> {
     scheme::all().filter(|scheme| missing_feature(scheme.name()).is_none())
+}
+
+/// Those of them that are given a secret or a public key.
+pub(crate) fn presets_with_secrets() -> impl Iterator<Item = Scheme> {
+    usable_presets().filter(Scheme::uses_secrets)
 }
 
 /// The feature that the scheme needs and that this build lacks.
@@ -41,8 +46,19 @@ pub(crate) fn missing_feature(name: &str) -> Option<&'static str> {
     }
 }
 
+/// With test settings, and a fetcher that uses no network.
 pub(crate) fn preset(name: &str) -> Scheme {
-    scheme::named(name).unwrap().public_origin(ORIGIN)
+    testing::configured(scheme::named(name).unwrap())
+}
+
+pub(crate) fn verifier_of(name: &str) -> Verifier {
+    let secret = preset(name).uses_secrets().then(|| keys_for(name).1);
+    Verifier::with_clock(preset(name), secret, FakeClock::at(NOW)).unwrap()
+}
+
+/// Whether the sender writes its signature into the body, so that not just any bytes can be one.
+pub(crate) fn signs_in_body(name: &str) -> bool {
+    matches!(name, "adyen" | "app-store" | "mailgun" | "microsoft-graph" | "sns")
 }
 
 pub(crate) fn builder_of(name: &str) -> WebhookBuilder {
@@ -56,6 +72,11 @@ pub(crate) fn app_of(name: &str) -> (axum::Router, Handler) {
 impl Delivery {
     pub(crate) fn signed_for(self, name: &str) -> Self {
         self.signed_by(&signer(preset(name), keys_for(name).0, NOW))
+    }
+
+    pub(crate) async fn verify_async(&self, verifier: &Verifier) -> Result<Verified, VerifyError> {
+        let (parts, body) = self.0.clone().into_parts();
+        verifier.verify_async(&parts, body).await
     }
 
     pub(crate) fn by(mut self, method: http::Method) -> Self {
