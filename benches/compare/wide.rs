@@ -26,8 +26,11 @@ pub(crate) fn run(report: &mut Report) {
     };
     for sized @ (_, size) in SIZES {
         for scheme in scheme::all() {
-            // A scheme whose feature is off has no layer.
-            let Ok(layer) = testing::builder(scheme.clone()).build() else { continue };
+            let layer = match testing::builder(scheme.clone()).build() {
+                // A scheme whose feature is off has no layer.
+                Err(error) if error.to_string().contains("` feature") => continue,
+                built => built.unwrap(),
+            };
             let name = format!("layer, {}", scheme.name());
             let mut random = fastrand::Rng::with_seed(7);
             let data: serde_json::Value =

@@ -99,5 +99,5 @@ fn no_change_to_signed_content_passes() {
         ("harmless change", 50),
     ];
     cases.extend(SENDERS.iter().map(|sender| (&*sender.name, 1)));
-    check(oracles::verifier, 15_000, &cases);
+    check(oracles::verifier, 25_000, &cases);
 }

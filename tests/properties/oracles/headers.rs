@@ -2,7 +2,7 @@ use super::{
     input::Input,
     reach::{reached, reached_if},
     senders::{Delivery, Piece::*, Sender},
-    support::{assert_hides, head, positions},
+    support::{FORM, assert_hides, head, positions},
 };
 
 const PREFIXES: &[&str] = &[
@@ -58,7 +58,8 @@ pub fn headers(bytes: &[u8]) {
         }
     }
 
-    let Some(head) = head(&delivery[Url], lines.clone()) else { return };
+    let label = ("content-type", FORM.into());
+    let Some(head) = head(&delivery[Url], lines.iter().cloned().chain([label])) else { return };
     let result = sender.verifier.verify(&head, delivery[Body].clone());
     assert_hides(&format!("{result:?}"), sender.secret);
     if is_garbled {
