@@ -123,6 +123,11 @@ impl Certificate {
         Some(self.0.tbs_certificate().subject().common_name().ok()??.value().into_owned())
     }
 
+    #[cfg(feature = "fetch")]
+    pub(crate) fn is_self_issued(&self) -> bool {
+        self.0.tbs_certificate().issuer() == self.0.tbs_certificate().subject()
+    }
+
     /// The times since 1970 at which it is valid.
     pub(crate) fn validity(&self) -> std::ops::RangeInclusive<Duration> {
         let validity = self.0.tbs_certificate().validity();

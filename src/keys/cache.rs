@@ -84,7 +84,7 @@ struct Flights {
     allowance: Allowance,
 }
 
-/// A single-flight lookup: concurrent requests share it, and it is cancelled when the last one goes.
+/// A single-flight lookup: concurrent requests share it. One for secrets is cancelled when the last one goes.
 struct Flight {
     result: Shared<BoxFuture<'static, Found>>,
     key_cache: Arc<KeyCache>,
@@ -204,6 +204,12 @@ impl KeyCache {
                 let flight =
                     Arc::new(Flight { result, key_cache: self.clone(), text: text.into() });
                 *running = Arc::downgrade(&flight);
+                // A fetch outlives its requests. Otherwise clients that hang up could start any number
+                // for expired keys, and a source that hangs would never count as failing.
+                if self.settings.secrecy == Secrecy::Public {
+                    let flight = flight.clone();
+                    tokio::spawn(async move { drop(flight.result.clone().await) });
+                }
                 flight
             })
         };

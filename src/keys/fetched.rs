@@ -24,7 +24,7 @@ use super::{
 use crate::{
     crypto::{
         self, jwk,
-        x509::{Anchors, Certificate, chain_of},
+        x509::{Anchors, Certificate, Der, chain_of},
     },
     error::{BoxError, ConfigError, ConfigErrorKind},
     payload::{json, object::Object},
@@ -188,14 +188,10 @@ impl Source {
             .and_then(|leaf| Certificate::parse(leaf))
             .ok_or("the answer is not a certificate")?;
         let (scheme, now) = (&self.engine.compiled.scheme, self.engine.now());
-        // SNS serves no chain. Its certificate is trusted for the host that it came from.
-        let is_trusted = matches!(scheme.protocol, Protocol::Sns) || {
-            let roots = self.roots.as_ref().unwrap_or_else(|| &SYSTEM_ROOTS);
-            if roots.is_empty() {
-                return Err("cannot load the root certificates; set SSL_CERT_FILE".into());
-            }
-            leaf.common_name().is_some_and(|name| protocol::paypal::is_signer(&name))
-                && roots.vouch_for(&chain, now, |_| true)
+        let is_trusted = match scheme.protocol {
+            // SNS serves no chain. Its certificate is trusted for the host that it came from.
+            Protocol::Sns => true,
+            _ => self.is_paypals(&leaf, &chain, now)?,
         };
         let validity = leaf.validity();
         Ok(Some(
@@ -219,6 +215,28 @@ impl Source {
                 None => (Keys::empty(), MIN_LIFETIME),
             },
         ))
+    }
+
+    fn is_paypals(
+        &self,
+        leaf: &Certificate,
+        chain: &[Der],
+        now: Duration,
+    ) -> Result<bool, BoxError> {
+        if !leaf.common_name().is_some_and(|name| protocol::paypal::is_signer(&name)) {
+            return Ok(false);
+        }
+        let roots = match (&self.roots, chain) {
+            (Some(roots), _) => roots,
+            // PayPal serves its certificate without the issuer's, which changes over the years. Such a one
+            // leads to no root, and is trusted for the host that it came from.
+            (None, [_]) => return Ok(!leaf.is_self_issued()),
+            (None, _) if SYSTEM_ROOTS.is_empty() => {
+                return Err("cannot load the root certificates; set SSL_CERT_FILE".into());
+            }
+            (None, _) => &SYSTEM_ROOTS,
+        };
+        Ok(roots.vouch_for(chain, now, |_| true))
     }
 
     async fn key_set(&self, url: &str) -> Result<(Keys, Duration), BoxError> {

@@ -111,6 +111,8 @@ impl Admission {
                 match key_cache.try_cached(&text, |keys| self.judge(head, body.clone(), keys)) {
                     Ok(checked) => checked?,
                     Err(miss) => {
+                        // Before the lookup, or the kind of refusal would reveal which tenants exist.
+                        self.engine.check_form(head, &body)?;
                         reservation.park_whole(body);
                         // Boxed, or the lookup's state would enlarge the future of every request.
                         Box::pin(self.look_up(key_cache, &text, miss, head, &reservation)).await?
@@ -190,8 +192,12 @@ impl Admission {
         body: Bytes,
         keys: &Keys,
     ) -> KeyCheck<Result<Verified, Stopped>> {
+        // A protocol's parser refuses before any key is tried, so its refusals are no sign of a match.
+        let is_template = self.engine.compiled.scheme.protocol.is_template();
         match self.check(head, body, keys) {
-            Err(Stopped::Refused(refusal)) if refusal.kind() == RefusalKind::SignatureMismatch => {
+            Err(Stopped::Refused(refusal))
+                if refusal.kind() == RefusalKind::SignatureMismatch || !is_template =>
+            {
                 KeyCheck::Mismatched(Err(refusal.into()))
             }
             verdict => KeyCheck::Matched(verdict),

@@ -237,6 +237,11 @@ impl Verified {
     }
 
     fn replay_guard(&self) -> Option<KeyField<'_>> {
+        // The time of a token that serves many deliveries does not tell two with one body apart.
+        let scheme = &self.compiled().scheme;
+        if !scheme.protocol.is_template() && scheme.has_reusable_proof() {
+            return None;
+        }
         let timestamp_nanos = self.signed_at?.as_nanos();
         Some(KeyField::ReplayGuard { timestamp_nanos, body: &self.body })
     }

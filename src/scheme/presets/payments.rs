@@ -12,7 +12,8 @@ use crate::scheme::{
 ///
 /// **Only eight fields of each item are signed**: `pspReference`, `originalReference`, `merchantAccountCode`,
 /// `merchantReference`, `amount.value`, `amount.currency`, `eventCode` and `success`. A delivery is deduplicated
-/// on those, so it runs with one body only. `live`, `reason` and `additionalData` are not vouched for.
+/// on those, so it runs with one body only. `live`, `reason` and `additionalData` are not vouched for, and
+/// neither is the list: whoever has seen two items can send them again together.
 pub fn adyen() -> Scheme {
     Scheme::of_protocol("adyen", "", Protocol::Adyen)
         .signature(Algorithm::HmacSha256, "", Encoding::Base64)
@@ -60,7 +61,7 @@ pub fn gocardless() -> Scheme {
 }
 
 /// Mercado Pago. **Of the body, only `data.id` is signed**, so read the payment from its API. Each signature
-/// passes with one body only.
+/// over an `X-Request-Id` passes with one body only.
 ///
 /// A retry may keep its time, so the window is five days.
 pub fn mercadopago() -> Scheme {
@@ -88,6 +89,10 @@ pub fn mollie() -> Scheme {
 /// **Only the body's CRC-32 is signed**, and whoever has a delivery's headers can fit them to another body. So
 /// each transmission passes with one body only. Still, confirm a payment through PayPal's API before you ship.
 /// A retry may keep its time, so the window is four days.
+///
+/// Its certificate must come from PayPal's own host, have PayPal's name, and be in date. If that host serves a
+/// chain, it must also lead to one of the system's roots. With [`root_certificates`](Scheme::root_certificates) it
+/// must always lead to one of those, so give the issuer's own certificate too.
 pub fn paypal() -> Scheme {
     Scheme::of_protocol("paypal", "paypal-transmission-sig", Protocol::PayPal)
         .signature(Algorithm::RsaSha256, "", Encoding::Base64)

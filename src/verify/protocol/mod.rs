@@ -19,6 +19,8 @@ pub(crate) mod paypal;
 pub(crate) mod pubsub;
 #[cfg(feature = "rfc9421")]
 pub(crate) mod rfc9421;
+#[cfg(all(test, feature = "ed25519", feature = "rfc9421", feature = "x509"))]
+mod rfc9421_examples;
 #[cfg(feature = "fetch")]
 pub(crate) mod sns;
 
@@ -56,6 +58,14 @@ impl Engine {
             Protocol::Rfc9421 => rfc9421::open(self, head.parts, body),
             // A user's own check has no envelope. An engine is not built without its protocol's feature.
             _ => Err(RefusalKind::NeedsAsync.into()),
+        }
+    }
+
+    /// Refuses a request that no key could make genuine, as far as its head has not shown that.
+    pub(crate) fn check_form(&self, head: &Head<'_>, body: &[u8]) -> Result<(), Refusal> {
+        match self.compiled.scheme.protocol.is_template() {
+            true => Ok(()),
+            false => self.open(head, body).map(drop),
         }
     }
 
