@@ -101,3 +101,72 @@ fn no_change_to_signed_content_passes() {
     cases.extend(SENDERS.iter().map(|sender| (&*sender.name, 1)));
     check(oracles::verifier, 25_000, &cases);
 }
+
+#[test]
+fn a_body_passes_only_with_each_signed_field_once() {
+    let cases = [
+        ("adyen passed", 400),
+        ("adyen refused", 400),
+        ("graph passed", 400),
+        ("graph refused", 400),
+        ("mailgun passed", 400),
+        ("mailgun refused", 400),
+        ("mercado pago passed", 400),
+        ("mercado pago refused", 400),
+        ("adyen, colon moved", 200),
+        ("several secrets redacted", 100),
+    ];
+    check(oracles::fields, 12_000, &cases);
+}
+
+#[test]
+fn dates_with_an_offset_pass_only_inside_the_window() {
+    let cases = [
+        ("east accepted", 500),
+        ("west accepted", 500),
+        ("outside the window", 300),
+        ("malformed", 1000),
+    ];
+    check(oracles::offsets, 8000, &cases);
+}
+
+#[cfg(feature = "jws")]
+#[test]
+fn a_token_passes_only_if_every_claim_holds() {
+    let cases = [
+        ("passed", 1000),
+        ("refused", 1000),
+        ("another algorithm", 400),
+        ("edited after signing", 1000),
+    ];
+    check(oracles::tokens, 8000, &cases);
+}
+
+#[cfg(feature = "fetch")]
+#[test]
+fn only_the_senders_own_urls_are_fetched() {
+    let cases = [
+        ("paypal fetched", 300),
+        ("paypal not fetched", 300),
+        ("sns fetched", 300),
+        ("sns not fetched", 300),
+        ("topic taken", 300),
+        ("topic refused", 300),
+        ("sns passed", 150),
+        ("sns refused", 150),
+        ("sns split anew", 100),
+    ];
+    check(oracles::key_urls, 6000, &cases);
+}
+
+#[cfg(feature = "rfc9421")]
+#[test]
+fn a_message_signature_passes_only_over_its_base() {
+    let cases = [
+        ("passed", 800),
+        ("covers too little", 1000),
+        ("no such component", 500),
+        ("wrong parameters", 500),
+    ];
+    check(oracles::signature_base, 8000, &cases);
+}

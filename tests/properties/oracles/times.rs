@@ -106,7 +106,7 @@ fn read(text: &str, format: TimeFormat) -> Option<u128> {
     }
 }
 
-fn read_date(text: &str) -> Option<u128> {
+pub(super) fn read_date(text: &str) -> Option<u128> {
     let text = text.strip_suffix('Z').or(text.strip_suffix("+00:00"))?;
     let (date, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let shape = date.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
