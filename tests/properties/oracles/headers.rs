@@ -2,10 +2,22 @@ use super::{
     input::Input,
     reach::{reached, reached_if},
     senders::{Delivery, Piece::*, Sender},
-    support::{assert_hides, head, positions},
+    support::{FORM, assert_hides, head, positions},
 };
 
-const PREFIXES: [&str; 5] = ["v1,", "v1=", "v0=", "h1=", "sha256="];
+const PREFIXES: &[&str] = &[
+    "v1,",
+    "v1=00000000:",
+    "v1=",
+    "v0=",
+    "h1=",
+    "sha1=",
+    "sha256=",
+    "hmac-sha256=",
+    "signature=",
+    "Basic ",
+    "HMAC ",
+];
 const JOINTS: &[&str] = &[",", ", ", " ", ";", "; ", " , ", ",\t", ",,"];
 const WORDS: &[&str] = &[",", " ", ";", "=", "\t", "t=", "ts=", "v1,", "v1a,", "v1=", "0", "A"];
 
@@ -46,7 +58,8 @@ pub fn headers(bytes: &[u8]) {
         }
     }
 
-    let Some(head) = head(&delivery[Url], lines.clone()) else { return };
+    let label = ("content-type", FORM.into());
+    let Some(head) = head(&delivery[Url], lines.iter().cloned().chain([label])) else { return };
     let result = sender.verifier.verify(&head, delivery[Body].clone());
     assert_hides(&format!("{result:?}"), sender.secret);
     if is_garbled {
