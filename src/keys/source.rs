@@ -34,6 +34,5 @@ pub(super) enum Secrecy {
     Secret,
     /// Public keys, from the sender's server. They are cached as soon as they are found, and outlast their
     /// lifetime while that server fails. Requests can cause only so many lookups.
-    #[cfg_attr(not(feature = "fetch"), expect(dead_code))]
     Public,
 }

@@ -125,9 +125,8 @@ fn identity(scheme: &Scheme) -> Option<String> {
 
 fn is_id_signed(compiled: &CompiledScheme) -> &'static str {
     match compiled.scheme.protocol {
-        Protocol::Mailgun | Protocol::MercadoPago | Protocol::PayPal => {
-            "no; one body per signature"
-        }
+        Protocol::MercadoPago => "no; one body per request id",
+        Protocol::Mailgun | Protocol::PayPal => "no; one body per signature",
         _ if compiled.signs_id() => "yes",
         _ => "no",
     }

@@ -57,6 +57,7 @@ pub(crate) enum KeyRef<'a> {
 
 impl<'a> Envelope<'a> {
     /// An envelope with one proof, under the receiver's secrets.
+    #[cfg(any(feature = "jws", feature = "rfc9421"))]
     pub(super) fn new(
         algorithm: Algorithm,
         content: impl Into<Cow<'a, [u8]>>,
