@@ -46,6 +46,7 @@
 //! - `x509`: the App Store. It turns on `ecdsa`, `jws` and `rsa`.
 //! - `fetch`: PayPal, Amazon SNS, Google Pub/Sub and Plaid, whose keys are fetched. It turns on `x509`.
 //! - `rfc9421`: HTTP Message Signatures.
+//! - `config`: `Deserialize` for a scheme, to [read it from configuration](manual::configuration).
 //! - `testing`: signed requests, a fake clock and a store that fails, for your tests.
 //! - `diagnosis`: `Diagnoser`, which finds why a signature does not match.
 //! - `metrics`: [counters and histograms](manual::operations), on the `metrics` crate.

@@ -13,6 +13,8 @@ pages!(
     guarantees,
     layer,
     senders,
+    fetched_keys,
+    configuration,
     secrets,
     deduplication,
     stores,

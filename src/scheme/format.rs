@@ -6,6 +6,7 @@ pub(crate) type Text = Cow<'static, str>;
 
 /// How a signature is made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Algorithm {
     /// HMAC with SHA-256.
@@ -32,6 +33,7 @@ pub enum Algorithm {
 
 /// How a signature is written in its header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Encoding {
     /// Hexadecimal, in either case.
@@ -48,6 +50,7 @@ pub enum Encoding {
 
 /// How the text of a [`Secret`](crate::Secret) becomes a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum KeyFormat {
     /// The text is the key, prefix and all.
@@ -68,6 +71,7 @@ pub enum KeyFormat {
 
 /// How a signed time is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum TimeFormat {
     /// Whole seconds since 1970.

@@ -5,6 +5,8 @@
 
 mod check;
 mod compiled;
+#[cfg(feature = "config")]
+mod config;
 mod content;
 mod definition;
 mod detect;

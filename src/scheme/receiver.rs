@@ -100,6 +100,11 @@ impl Scheme {
         &self.receiver.required
     }
 
+    /// The further settings that it takes. The preset's documentation says when it needs them.
+    pub fn optional_settings(&self) -> &[Setting] {
+        &self.receiver.optional
+    }
+
     /// Requires `setting`, and refuses a delivery unless this field of its body has one of the setting's values.
     pub fn names_receiver_in(mut self, field: Field, setting: Setting) -> Self {
         self.receiver.bound.push((field, setting));

@@ -1,40 +1,21 @@
 use std::fs;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
+use serde_json::json;
 use tower_webhook::{scheme, testing::FakeClock};
 
 use crate::support::*;
 
 #[test]
 fn every_vector_gets_its_exit_code_and_its_id() {
+    let senders = scheme::all().map(|scheme| scheme.name().to_owned());
     let mut count = 0;
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/vectors")).unwrap() {
-        let path = entry.unwrap().path();
-        if path.extension().unwrap() != "jsonl" {
-            continue;
-        }
-        for line in fs::read_to_string(&path).unwrap().lines() {
-            let vector: Value = serde_json::from_str(line).unwrap();
-            let text = |value: &Value| value.as_str().unwrap().to_owned();
-            let mut verify = command(&format!("verify --json --body - --now {}", vector["now"]));
-            verify.arg("--scheme").arg(path.file_stem().unwrap());
-            verify.args(["--method", &text(&vector["method"]), "--url", &text(&vector["url"])]);
-            for secret in vector["secrets"].as_array().unwrap() {
-                verify.args(["--secret", &text(secret)]);
-            }
-            for header in vector["headers"].as_array().unwrap() {
-                verify.args(["-H", &format!("{}: {}", text(&header[0]), text(&header[1]))]);
-            }
-            let ran = verify.input(STANDARD.decode(text(&vector["body_base64"])).unwrap()).run();
-            let (passes, told) = (vector["expect"] == "accept", ran.json());
-            assert_eq!((&told["verified"], &told["id"]), (&json!(passes), &vector["id"]), "{line}");
-            assert_eq!(told["reason"].is_null(), passes, "{line}");
-            ran.exits(i32::from(!passes));
+    for sender in senders.chain(["standard-ed25519".into()]) {
+        for vector in vectors(&sender) {
+            vector.check(&format!("--scheme {sender}"));
             count += 1;
         }
     }
-    assert_eq!(count, 390);
+    assert_eq!(count, 994);
 }
 
 #[test]

@@ -18,7 +18,9 @@ mod store;
 
 mod deliveries;
 mod entries;
+mod expected_secret;
 mod forward;
+mod key_sources;
 mod log;
 mod report;
 

@@ -4,6 +4,7 @@ mod listener;
 mod outbox;
 mod store;
 mod target;
+mod vector;
 
 use std::{
     io::{Seek, Write},
@@ -15,7 +16,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tower_webhook::RequestBody;
 
-pub(crate) use self::{listener::*, outbox::*, store::*, target::*};
+pub(crate) use self::{listener::*, outbox::*, store::*, target::*, vector::*};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_tower-webhook");
 pub(crate) const SECRET: &str = "whsec_dGhlIHNlY3JldCBvZiB0aGUgY29tbWFuZCdzIHRlc3Rz";

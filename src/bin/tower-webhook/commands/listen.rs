@@ -1,4 +1,4 @@
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use axum::{
@@ -10,17 +10,20 @@ use axum::{
 use http::{StatusCode, Uri, request::Parts};
 use tokio::net::TcpListener;
 use tower_webhook::{
-    Diagnoser, Verified, WebhookBuilder, WebhookLayer,
+    Diagnoser, Verified, Verifier, WebhookBuilder, WebhookLayer,
     inbox::Workers,
     scheme::{Field, Scheme},
 };
 
 use crate::{
     diagnose::{LiveDiagnoser, log_mismatches},
+    expected_secret::ExpectedSecret,
     file_limit::{self, Forwarding},
     format::Format,
     forward::Forward,
-    input, log, output,
+    input,
+    key_sources::KeySources,
+    log, output,
     sender::{Sender, Window},
     server::{Limits, serve},
     signal::stop_on_signal,
@@ -35,6 +38,13 @@ const UPLOAD_AND_STORE: Duration = Duration::from_secs(40);
 pub(crate) struct Arguments {
     #[command(flatten)]
     sender: Sender,
+
+    #[command(flatten)]
+    key_sources: KeySources,
+
+    /// The file with the secret that Asana or Notion delivers. If there is none, the first that comes is written there
+    #[arg(long, value_name = "FILE", conflicts_with = "diagnose")]
+    expect_secret: Option<PathBuf>,
 
     /// Where to listen
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:3000")]
@@ -117,9 +127,8 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         |flag, text: &Option<String>| text.as_ref().map(|text| Url::parse(flag, text)).transpose();
     let public_url = url("--public-url", &arguments.public_url)?;
     let target = url("--forward", &arguments.forward)?;
-    let (scheme, secrets) = (scheme(&arguments, public_url.as_ref())?, arguments.sender.secrets()?);
-    // The diagnoser checks the secrets, so a wrong one is reported before a store is created.
-    let diagnoser = Diagnoser::new(scheme.clone(), secrets.clone())?;
+    let scheme = scheme(&arguments, public_url.as_ref())?;
+    let (builder, diagnoser) = with_secrets(&scheme, &arguments)?;
 
     let workers = if arguments.inbox { arguments.concurrency } else { 0 };
     let forwarding = if target.is_some() { Forwarding::With { workers } } else { Forwarding::None };
@@ -128,14 +137,13 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         target.map(|url| Forward::new(url, &scheme, public_url.as_ref(), max_connections));
     let handler = handler(forward.transpose()?, &scheme, arguments.print_body);
 
-    let builder =
-        WebhookLayer::builder(scheme).secrets(secrets).handler_timeout(arguments.handler_timeout);
+    let builder = builder.handler_timeout(arguments.handler_timeout);
     let builder = with_scope(builder, &arguments, public_url.as_ref());
-    let webhooks = with_store(builder, &arguments).await?.build()?;
+    let webhooks = with_store(builder, scheme.name(), &arguments).await?.build()?;
 
     let guarded = handler.layer(webhooks.clone());
     let mut app = guarded.clone();
-    if arguments.diagnose {
+    if let Some(diagnoser) = diagnoser {
         app = app.layer(from_fn_with_state(LiveDiagnoser::new(diagnoser), log_mismatches));
     }
     if let Some(url) = public_url {
@@ -171,7 +179,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn scheme(arguments: &Arguments, public_url: Option<&Url>) -> Result<Scheme> {
-    let scheme = arguments.window.apply(arguments.sender.scheme.clone());
+    let scheme = arguments.key_sources.apply(arguments.window.apply(arguments.sender.scheme()?))?;
     let token =
         arguments.verify_token.as_ref().map(|text| input::not_a_flag("--verify-token", text));
     let scheme = token.transpose()?.into_iter().fold(scheme, Scheme::verify_token);
@@ -184,6 +192,24 @@ fn scheme(arguments: &Arguments, public_url: Option<&Url>) -> Result<Scheme> {
         return Ok(scheme);
     };
     Ok(url.as_base_of(scheme))
+}
+
+/// Starts the layer's builder, and makes the diagnoser if one is wanted.
+fn with_secrets(
+    scheme: &Scheme,
+    arguments: &Arguments,
+) -> Result<(WebhookBuilder, Option<Diagnoser>)> {
+    let builder = WebhookLayer::builder(scheme.clone());
+    if let Some(path) = &arguments.expect_secret {
+        let (expected, taken) = ExpectedSecret::open(path)?;
+        let secrets = arguments.sender.secrets_in_flags()?.into_iter().chain(taken);
+        return Ok((expected.apply(builder).secrets(secrets), None));
+    }
+    let secrets = arguments.key_sources.secrets(&arguments.sender, scheme)?;
+    // A wrong secret or setting is reported here, before a store is created.
+    Verifier::new(scheme.clone(), secrets.clone())?;
+    let diagnoser = arguments.diagnose.then(|| Diagnoser::new(scheme.clone(), secrets.clone()));
+    Ok((builder.secrets(secrets), diagnoser.transpose()?))
 }
 
 /// Applies `--one-scope` or `--path`. With neither, the layer refuses an event at a second path.
@@ -205,8 +231,12 @@ fn with_scope(
     }))
 }
 
-async fn with_store(builder: WebhookBuilder, arguments: &Arguments) -> Result<WebhookBuilder> {
-    let (store, scheme) = (StoreUrl::parse(&arguments.store)?, arguments.sender.scheme.name());
+async fn with_store(
+    builder: WebhookBuilder,
+    scheme: &str,
+    arguments: &Arguments,
+) -> Result<WebhookBuilder> {
+    let store = StoreUrl::parse(&arguments.store)?;
     ensure!(
         arguments.name.is_some() || !store.is_shared(),
         "this store needs --name, because two listeners under one name take each other's events; \
@@ -232,7 +262,7 @@ fn handler(forward: Option<Forward>, scheme: &Scheme, print_body: bool) -> Route
     let success = if scheme.name() == "twilio" { StatusCode::NO_CONTENT } else { StatusCode::OK };
     Router::new().fallback(async move |parts: Parts, event: Verified| {
         if print_body {
-            output::line(String::from_utf8_lossy(event.body()));
+            output::line(String::from_utf8_lossy(&event.redacted_body()));
         }
         match forward {
             Some(forward) => forward.pass_on(parts, &event).await,

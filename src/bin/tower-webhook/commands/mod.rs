@@ -1,6 +1,7 @@
 mod inbox;
 mod listen;
 mod outbox;
+mod schemes;
 mod secret;
 mod send;
 mod verify;
@@ -13,6 +14,8 @@ use anyhow::Result;
 pub(crate) enum Command {
     /// Print a new whsec_ secret
     Secret(secret::Arguments),
+    /// List the built-in schemes, and the flags that each one needs
+    Schemes(schemes::Arguments),
     /// Check one captured request, and tell why it is refused
     Verify(verify::Arguments),
     /// Sign a delivery and send it, as the sender would
@@ -30,7 +33,8 @@ impl Command {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Secret(arguments) => secret::run(arguments),
-            Self::Verify(arguments) => verify::run(arguments),
+            Self::Schemes(arguments) => schemes::run(arguments),
+            Self::Verify(arguments) => verify::run(arguments).await,
             Self::Send(arguments) => send::run(arguments).await,
             Self::Listen(arguments) => listen::run(arguments).await,
             Self::Inbox(arguments) => inbox::run(arguments).await,

@@ -88,12 +88,13 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn delivery(arguments: &Arguments, url: &Url) -> Result<Delivery> {
-    let mut scheme = arguments.sender.scheme.clone();
+    let mut scheme = arguments.sender.scheme()?;
+    let secrets = arguments.sender.secrets(&scheme)?;
     if let Some(public_url) = &arguments.public_url {
         scheme = Url::parse("--public-url", public_url)?.as_base_of(scheme);
     }
     let delivery = Delivery::new(scheme).to(url.uri()).method(arguments.method.clone());
-    let delivery = arguments.sender.secrets()?.into_iter().fold(delivery, Delivery::secret);
+    let delivery = secrets.into_iter().fold(delivery, Delivery::secret);
     let delivery = arguments.id.iter().fold(delivery, Delivery::id);
     let delivery = arguments.event_type.iter().fold(delivery, Delivery::event_type);
 
