@@ -1,5 +1,7 @@
 //! Settings, roots and documents. Every run that could fetch a key is offline.
 
+use tower_webhook::{scheme, testing};
+
 use crate::support::*;
 
 #[test]
@@ -55,6 +57,29 @@ fn listen_takes_settings_and_roots() {
     let listener = Listener::start(&mut listen);
     assert_eq!(listener.begin(notification.request()).status(), 200);
     listener.stop().says("outcome=Handled");
+}
+
+#[test]
+fn the_test_keys_are_trusted_only_on_request() {
+    for sender in ["app-store", "paypal", "plaid", "pubsub", "sns"] {
+        let settings = testing::Setup::of(&scheme::named(sender).unwrap()).settings;
+        let settings = settings.iter().map(|(name, value)| format!(" --setting {name}={value}"));
+        let untrusting = format!("--offline{}", String::from_iter(settings));
+        for (flags, code) in [("--trust-test-keys", 0), (&*untrusting, 1)] {
+            let listener = listen(&format!("--scheme {sender} {flags}"));
+            command(&format!("send --scheme {sender} {}", listener.url())).run().exits(code);
+            assert_eq!(listener.stop().stdout.contains("anyone can forge"), code == 0);
+        }
+    }
+    command("verify --body - --scheme stripe --trust-test-keys").run().wrong_call("takes a secret");
+}
+
+#[test]
+fn send_signs_for_the_receiver_that_it_is_told() {
+    let listener = listen("--scheme paypal --trust-test-keys --setting webhook_id=OURS");
+    let send = |id| format!("send --scheme paypal --setting webhook_id={id} {}", listener.url());
+    command(&send("OURS")).run().exits(0);
+    command(&send("THEIRS")).run().exits(1).says("401");
 }
 
 #[test]

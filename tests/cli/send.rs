@@ -32,12 +32,23 @@ fn verified(target: &Target, scheme: Scheme) -> Vec<Verified> {
 fn what_is_sent_under_any_preset_passes_listen() {
     for scheme in scheme::all() {
         let name = scheme.name();
-        let mut listen = command(&format!("listen --scheme {name} --public-url http://front"));
+        let mut flags = format!("--scheme {name} --public-url http://front");
+        let setup = testing::Setup::of(&scheme);
+        flags.extend(
+            setup.settings.iter().map(|(name, value)| format!(" --setting {name}={value}")),
+        );
+
+        let (root, mut listen) =
+            (setup.root.map(file), command(&format!("listen --offline {flags}")));
+        let documents = Vec::from_iter(setup.documents.iter().map(|(url, text)| (url, file(text))));
+        for (url, document) in &documents {
+            listen.args(["--document", url]).arg(document.path());
+        }
+        if let Some(root) = &root {
+            listen.arg("--root").arg(root.path());
+        }
         let listener = Listener::start(listen.env("WEBHOOK_SECRET", testing::secret(&scheme)));
-        let mut send = command(&format!(
-            "send --scheme {name} --public-url http://front {}/a?b=c",
-            listener.url()
-        ));
+        let mut send = command(&format!("send {flags} {}/a?b=c", listener.url()));
         send.env("WEBHOOK_SECRET", testing::signing_secret(&scheme)).run().exits(0);
         listener.stop().says("outcome=Handled");
     }

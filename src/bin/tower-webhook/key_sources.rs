@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tower_webhook::{
     Secret,
     scheme::{Documents, Scheme, Setting},
+    testing,
 };
 
 use crate::{input, sender::Sender};
@@ -23,14 +24,27 @@ pub(crate) struct KeySources {
     /// Take this file for the certificate or the keys at this URL. It implies --offline. Repeatable
     #[arg(long = "document", num_args = 2, value_names = ["URL", "FILE"])]
     documents: Vec<String>,
+
+    /// Accept what `send` signs for a sender that has no secret. Anyone can then forge a delivery
+    #[arg(long, conflicts_with_all = ["roots", "documents"])]
+    trust_test_keys: bool,
 }
 
 impl KeySources {
     pub(crate) fn is_offline(&self) -> bool {
-        self.offline || !self.documents.is_empty()
+        self.offline || self.trust_test_keys || !self.documents.is_empty()
     }
 
     pub(crate) fn apply(&self, mut scheme: Scheme) -> Result<Scheme> {
+        if self.trust_test_keys {
+            ensure!(
+                !scheme.uses_secrets(),
+                "{} takes a secret, and not --trust-test-keys",
+                scheme.name()
+            );
+            tracing::warn!("the test keys are trusted, so anyone can forge a delivery");
+            return Ok(testing::configured(scheme));
+        }
         for path in &self.roots {
             let roots = input::key(path)
                 .with_context(|| format!("cannot read the root {}", path.display()))?;
