@@ -172,9 +172,9 @@ async fn each_senders_valid_vector_has_a_type_unless_it_is_a_batch_or_has_none()
         .iter()
         .filter(|vector| vector.name == "valid" && missing_feature(&vector.sender).is_none())
     {
-        let verifier = vector
-            .verifier(vector.set_up(preset(vector.sender.trim_end_matches("-ed25519"))))
-            .unwrap();
+        let scheme = scheme::named(vector.sender.trim_end_matches("-ed25519")).unwrap();
+        let scheme = scheme.public_origin(tower_webhook::testing::ORIGIN);
+        let verifier = vector.verifier(vector.set_up(scheme)).unwrap();
         let has_none = vector.verify(&verifier).await.unwrap().event_type().is_none();
         assert_eq!(
             has_none,
