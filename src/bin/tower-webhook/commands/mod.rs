@@ -21,7 +21,7 @@ pub(crate) enum Command {
     /// Sign a delivery and send it, as the sender would
     Send(send::Arguments),
     /// Receive deliveries, and print them or pass them on to another service
-    Listen(listen::Arguments),
+    Listen(Box<listen::Arguments>),
     /// Find the events in an inbox, and replay, pause or delete them
     Inbox(inbox::Arguments),
     /// Keep endpoints, publish messages to them, and deliver those with retries
@@ -36,7 +36,7 @@ impl Command {
             Self::Schemes(arguments) => schemes::run(arguments),
             Self::Verify(arguments) => verify::run(arguments).await,
             Self::Send(arguments) => send::run(arguments).await,
-            Self::Listen(arguments) => listen::run(arguments).await,
+            Self::Listen(arguments) => listen::run(*arguments).await,
             Self::Inbox(arguments) => inbox::run(arguments).await,
             Self::Outbox(arguments) => outbox::run(arguments).await,
         }
