@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 /// The most fields of an object, and elements of a list. They bound the memory that an unverified body takes.
 const MAX_FIELDS: usize = 1024;
 const MAX_ELEMENTS: usize = 10_000;
+const USUAL_FIELDS: usize = 12;
 
 /// The fields of one object. Their values are parsed only when they are asked for.
 pub(crate) struct Object<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
@@ -27,8 +28,8 @@ impl<'a> Object<'a> {
 
     /// The JSON of a field, unless it is absent or null. A field whose name differs only in case is an error.
     pub(crate) fn raw(&self, name: &str) -> Result<Option<&'a str>, Malformed> {
-        match self.0.iter().find(|(key, _)| folded(key).eq(folded(name))) {
-            Some((key, _)) if key != name => Err(Malformed),
+        match self.0.iter().find(|(key, _)| key == name) {
+            None if self.0.iter().any(|(key, _)| folded(key).eq(folded(name))) => Err(Malformed),
             found => Ok(found.map(|(_, value)| value.get()).filter(|json| *json != "null")),
         }
     }
@@ -36,6 +37,7 @@ impl<'a> Object<'a> {
     /// A string, or a number or a boolean as it is written.
     pub(crate) fn text(&self, name: &str) -> Result<Option<Cow<'a, str>>, Malformed> {
         let text = |json: &'a str| match json.as_bytes()[0] {
+            b'"' if !json.contains('\\') => Ok(json[1..json.len() - 1].into()),
             b'"' => Self::parsed(json).map(|Text(text)| text),
             b'{' | b'[' => Err(Malformed),
             _ => Ok(json.into()),
@@ -91,7 +93,7 @@ impl<'a> Visitor<'a> for Reader<Object<'a>> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Object<'a>, A::Error> {
-        let mut fields = Vec::<(Cow<'a, str>, _)>::new();
+        let mut fields = Vec::<(Cow<'a, str>, _)>::with_capacity(USUAL_FIELDS);
         while let Some((Text(key), value)) = object.next_entry()? {
             if fields.len() == MAX_FIELDS {
                 return Err(A::Error::custom("too many fields"));

@@ -89,7 +89,7 @@ impl HeaderSet {
     }
 
     /// What a request's header is to this set. Most are ruled out without a comparison.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn role_of(&self, name: &HeaderName) -> Option<Role> {
         let mut candidates = self.candidates[bucket(name)];
         while candidates != 0 {
@@ -99,9 +99,14 @@ impl HeaderSet {
             }
             candidates &= candidates - 1;
         }
-        let start = self.more_signatures.as_deref()?;
-        name.as_str().starts_with(start).then_some(Role::Signature)
+        role_by_start(name, self.more_signatures.as_deref()?)
     }
+}
+
+/// Few schemes get here, so it is kept out of the loop over a request's headers.
+#[cold]
+fn role_by_start(name: &HeaderName, start: &str) -> Option<Role> {
+    name.as_str().starts_with(start).then_some(Role::Signature)
 }
 
 /// A cheap hash of a header name. One sender's names share their starts, so it uses the length and

@@ -88,7 +88,7 @@ impl Engine {
     ) -> Result<Verified, Refusal> {
         let scheme = &self.compiled.scheme;
         if !scheme.protocol.is_template() {
-            return self.check_envelope(head, &self.open(head, &body)?, &body, keys);
+            return self.open_and_check(head, &body, keys);
         }
         let payload = self.compiled.signs_payload.then(|| form_payload(&body)).flatten();
         let content = Content {
@@ -114,6 +114,17 @@ impl Engine {
         };
         self.check_receiver(&body)?;
         Ok(Verified::new(entry.origin.clone(), head, signed_at, body))
+    }
+
+    /// Not inlined, so that a template's check does not make room for an envelope.
+    #[inline(never)]
+    fn open_and_check(
+        &self,
+        head: &Head<'_>,
+        body: &Bytes,
+        keys: &Keys,
+    ) -> Result<Verified, Refusal> {
+        self.check_envelope(head, &self.open(head, body)?, body, keys)
     }
 
     /// Checks the fields of a genuine body that must name this receiver.

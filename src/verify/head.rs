@@ -80,6 +80,7 @@ impl<'a> Head<'a> {
     }
 
     /// Reads the headers that the scheme describes, and leaves the signature to its protocol.
+    #[inline(never)]
     fn fill_for_protocol(&mut self, compiled: &CompiledScheme) -> Result<(), Refusal> {
         let (header_set, headers, mut found) =
             (&compiled.header_set, &self.parts.headers, Found::default());
@@ -96,7 +97,7 @@ impl<'a> Head<'a> {
         self.take_labels(&found, compiled, header_set)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_labels(
         &mut self,
         found: &Found<'a>,

@@ -44,7 +44,7 @@ pub(super) fn within(
     Err(Refusal::new(kind).with_skew(skew))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn parse(text: &[u8], format: TimeFormat) -> Option<Duration> {
     match format {
         TimeFormat::Seconds => whole_number(text).map(Duration::from_secs),
@@ -55,6 +55,7 @@ pub(super) fn parse(text: &[u8], format: TimeFormat) -> Option<Duration> {
 }
 
 /// Parses RFC 3339 that ends in an offset, which humantime does not.
+#[inline(never)]
 fn date_with_offset(text: &[u8]) -> Option<Duration> {
     let (local, &[sign, h1, h2, b':', m1, m2]) = text.split_last_chunk()? else { return None };
     let number = |tens: u8, ones: u8| {

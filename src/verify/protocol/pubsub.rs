@@ -22,13 +22,13 @@ pub(super) fn named<'a>(
 ) -> Envelope<'a> {
     // An unwrapped message has these in headers, if its subscription writes metadata.
     let header = |name| parts.headers.get(name)?.to_str().ok().map(Into::into);
-    let in_headers = header(ID_HEADER).zip(header(SUBSCRIPTION_HEADER));
+    let in_headers = header(ID_HEADER).and_then(|id| Some((id, header(SUBSCRIPTION_HEADER)?)));
     let in_body = || json::text_at(body, ID).zip(json::text_at(body, "subscription"));
     let is_wanted = engine.compiled.scheme.id.as_ref().is_some_and(|id| id.place == Place::Found);
     let Some((id, subscription)) = in_headers.or_else(in_body).filter(|_| is_wanted) else {
         return envelope;
     };
-    let identity = format!("{}:{id}{subscription}", id.len()).into_bytes();
+    let identity = [&id.len().to_string(), ":", &id, &subscription].concat().into_bytes();
     Envelope {
         labels: [Some(id), None, None],
         extra: Extra { identity: Some(identity), single_use: None },
