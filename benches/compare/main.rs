@@ -3,6 +3,8 @@
 //! `cargo bench --bench compare -- WORD` runs only the groups whose name holds `WORD`.
 
 mod events;
+#[cfg(feature = "fetch")]
+mod fetched;
 mod footprint;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod inbox;
@@ -51,6 +53,8 @@ fn main() -> std::io::Result<()> {
     let groups: &[(&str, Group)] = &[
         ("verify", verify::run),
         ("presets", presets::run),
+        #[cfg(feature = "fetch")]
+        ("fetched", fetched::run),
         ("events", events::run),
         ("layer", layer::run),
         ("server", server::run),
