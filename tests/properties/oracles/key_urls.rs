@@ -165,7 +165,8 @@ fn topic(input: &mut Input<'_>) {
 fn sns_fields(input: &mut Input<'_>) {
     let kind = input.pick(&["Notification", "SubscriptionConfirmation", "UnsubscribeConfirmation"]);
     let message = input.text(&["m", "\n", "\nMessageId\n2", "\nMessageId\n2\nSubject\n"], 3);
-    let subscribe_url = edited(input, &format!("{SNS}?Action=ConfirmSubscription"));
+    let subscribe_url =
+        edited(input, &format!("{SNS}?Action=ConfirmSubscription")).replace('\n', "");
     let mut fields = vec![
         ("Message", &*message),
         ("MessageId", "1"),
