@@ -18,8 +18,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Body, DeadHead, Fetch, Finished, Job, JobId, Next, NotRecorded, Queue, RetryPolicy, Runner,
-    Summary,
+    Body, DeadHead, Fetch, Finished, Job, JobId, Kind, Next, NotRecorded, Queue, RetryPolicy,
+    Runner, Summary,
     execute::Executor,
     health::Heartbeat,
     kind::labels,
@@ -50,6 +50,8 @@ const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// Failed heads that one such look covers. The next look goes on from there.
 const MAX_CHECKED_HEADS: usize = 1024;
+/// The longest that a round is put off so that more deliveries can share it.
+const MAX_GATHER: Duration = Duration::from_millis(5);
 
 pub(crate) struct PoolSettings {
     pub(crate) concurrency: usize,
@@ -85,6 +87,7 @@ pub(crate) struct Pool {
     /// Fetched jobs that start once every job that was deferred beside them has been given back.
     /// If one of them crashed the process sooner, the deferred jobs would lose an attempt unrun.
     fetched: Vec<Fetched>,
+    gathering: Option<Gathering>,
     /// A poison message can crash its worker and the jobs beside it, so a job that was interrupted
     /// makes its final attempt while no other such job runs.
     final_attempt: Arc<Mutex<()>>,
@@ -104,6 +107,15 @@ struct Fetched {
     leased_at: Instant,
     charge: Option<Charge>,
     final_attempt: Option<OwnedMutexGuard<()>>,
+}
+
+/// A wait for the deliveries that the last round began. A quick receiver answers them within moments of
+/// each other, and a round for the first answers alone would double the rounds that its window needs.
+struct Gathering {
+    token: Token,
+    left: usize,
+    /// The wait is no longer than that round took, since one round is all that it can save.
+    until: Instant,
 }
 
 impl Default for PoolSettings {
@@ -151,6 +163,7 @@ impl Pool {
             finished: Vec::new(),
             locked: 0,
             fetched: Vec::new(),
+            gathering: None,
             final_attempt: Arc::default(),
             timers: BTreeSet::new(),
             schedule,
@@ -197,9 +210,10 @@ impl Pool {
                 }
             };
             backoff = Backoff::new();
+            self.gather().await;
             let is_idle = self.running.is_empty() && self.until == Until::Idle;
             match found {
-                // Some fetched jobs were deferred, and are given back at once.
+                // Attempts were gathered, or some fetched jobs were deferred and are given back at once.
                 _ if self.finished.len() > self.locked => {}
                 Found::MaybeMore if self.free_workers() > 0 => {}
                 Found::NoneAtAll if is_idle => break,
@@ -280,6 +294,11 @@ impl Pool {
         while let Some(due) = self.wake.try_next() {
             self.schedule.woken(due);
         }
+        let now = Instant::now();
+        while self.timers.first().is_some_and(|due| *due <= now) {
+            self.timers.pop_first();
+            self.schedule.timer_fired();
+        }
         self.schedule.recording(&self.finished);
         let (mut shares, may_fetch) =
             (Vec::new(), fetching == Fetching::Yes && self.fetched.is_empty());
@@ -318,6 +337,13 @@ impl Pool {
         self.locked = self.finished.len();
         round.jobs.into_iter().for_each(|job| self.accept(job, leased_at));
         if self.finished.len() == self.locked {
+            // After a full fetch, other endpoints may be waiting for their turns.
+            let gathers = self.queue.kind() == Kind::Outbox && max_jobs < MAX_FETCH_JOBS;
+            self.gathering = gathers.then(|| Gathering {
+                token: fetch.token,
+                left: self.fetched.len(),
+                until: Instant::now() + leased_at.elapsed().min(MAX_GATHER),
+            });
             self.start_fetched();
         }
         Ok(if may_fetch { found } else { Found::MaybeMore })
@@ -417,6 +443,16 @@ impl Pool {
         }
     }
 
+    async fn gather(&mut self) {
+        let Some(Gathering { token, mut left, until }) = self.gathering.take() else { return };
+        while left > 0
+            && let Ok(Some(joined)) = timeout_at(until, self.running.join_next()).await
+        {
+            left -= usize::from(matches!(&joined, Ok(Some(end)) if end.lease.token == token));
+            self.ended(joined);
+        }
+    }
+
     /// Waits until an attempt finishes, the pool is stopped, or a free worker may find a job.
     async fn wait(&mut self, found: Found) {
         let (now, is_looking) = (Instant::now(), self.free_workers() > 0);
@@ -442,11 +478,6 @@ impl Pool {
             .await
         };
         joined.into_iter().for_each(|joined| self.ended(joined));
-        let now = Instant::now();
-        while self.timers.first().is_some_and(|due| *due <= now) {
-            self.timers.pop_first();
-            self.schedule.timer_fired();
-        }
         // Other attempts that are about to finish can then share the next round.
         yield_now().await;
     }
