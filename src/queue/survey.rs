@@ -1,7 +1,7 @@
 //! Finds the groups with due jobs that this process has not heard of: those that another replica
 //! stored, retries, and lapsed leases.
 //!
-//! A survey reads every due job, so it runs beside the pool's rounds, on a connection of its own. Most
+//! A survey may read every due job, so it runs beside the pool's rounds, on a connection of its own. Most
 //! cover only the time since the last. Whole ones are spaced by their cost, as rescans are.
 
 use std::{

@@ -101,13 +101,10 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
     }
 
     fn survey<'a>(&'a self, queue: &'a str, from: Millis, max: usize) -> DriverFuture<'a, Survey> {
-        let Fragments { now, tenant, by_index, .. } = B::SQL;
-        let select = format!(
-            "SELECT {tenant} AS tenant_field, min(due_at) AS first_due_at FROM tower_webhook_inbox {}
-             WHERE endpoint = @queue AND state IN ('pending', 'running') AND due_at BETWEEN @from AND {now}
-             GROUP BY 1 ORDER BY 2 LIMIT @max",
-            by_index("due")
-        );
+        let select = match Kind::of_queue(queue) {
+            Kind::Outbox if from == Millis::default() => survey_by_group(B::SQL),
+            _ => survey_by_job(B::SQL),
+        };
         let select = Sql::new(select)
             .text("@queue", queue)
             .integer("@from", from.0)
@@ -288,4 +285,32 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
             .text("@key", key.as_str());
         self.run(Access::Write, [delete], |_| Ok(()))
     }
+}
+
+/// Reads every job that has fallen due since `@from`.
+fn survey_by_job(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
+    format!(
+        "SELECT {tenant} AS tenant_field, min(due_at) AS first_due_at FROM tower_webhook_inbox {}
+         WHERE endpoint = @queue AND state IN ('pending', 'running') AND due_at BETWEEN @from AND {now}
+         GROUP BY 1 ORDER BY 2 LIMIT @max",
+        by_index("due")
+    )
+}
+
+/// A loose index scan, which reads one job of each group, so that a dead endpoint's backlog costs nothing.
+/// It suits only the outbox, since the index lacks jobs that have no group.
+fn survey_by_group(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
+    let waiting = format!(
+        "FROM tower_webhook_inbox {} WHERE endpoint = @queue AND state IN ('pending', 'running') AND {tenant} <> ''",
+        by_index("turns")
+    );
+    format!(
+        "WITH RECURSIVE waiting (name) AS (
+             SELECT (SELECT {tenant} {waiting} ORDER BY 1 LIMIT 1)
+             UNION ALL SELECT (SELECT {tenant} {waiting} AND {tenant} > name ORDER BY 1 LIMIT 1) FROM waiting WHERE name IS NOT NULL
+         ), firsts AS MATERIALIZED (
+             SELECT name AS tenant_field, (SELECT due_at + 0 {waiting} AND {tenant} = name ORDER BY 1 LIMIT 1) AS first_due_at FROM waiting
+         )
+         SELECT * FROM firsts WHERE first_due_at <= {now} ORDER BY 2 LIMIT @max"
+    )
 }
