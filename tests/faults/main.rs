@@ -1,13 +1,14 @@
 //! Three replicas as real processes, killed and frozen under a sender that retries and duplicates.
 //! Some events fan out to two destinations, middleware interferes, and an operator replays events.
-//! In the ordered mode, the events have 1,000 ordering keys.
+//! In the ordered mode, the events have 1,000 ordering keys. The outbox has a check of its own, in `outbox/`.
 //!
-//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite|inbox|ordered]`
+//! `FAULT_EVENTS=100000 cargo test --release --all-features --test faults -- [redis|postgres|sqlite|inbox|ordered|outbox]`
 //! is the long form. This program is also each replica.
 
 mod mode;
 mod operator;
 mod ordering;
+mod outbox;
 mod replica;
 #[path = "../servers/mod.rs"]
 mod servers;
@@ -66,6 +67,9 @@ fn main() {
     if let Ok(port) = var("REPLICA_PORT") {
         return runtime.block_on(replica::serve(port.parse().unwrap()));
     }
+    if let Ok(role) = var(outbox::ROLE) {
+        return runtime.block_on(outbox::play(&role));
+    }
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let events = var("FAULT_EVENTS").map_or(1000, |events| events.parse().unwrap());
     for name in [
@@ -81,6 +85,11 @@ fn main() {
     .filter(|name| name.contains(&filter))
     {
         check(&runtime, name, events);
+    }
+    for name in
+        ["postgres-outbox", "sqlite-outbox"].into_iter().filter(|name| name.contains(&filter))
+    {
+        outbox::check(&runtime, name, events);
     }
 }
 
