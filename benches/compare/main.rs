@@ -9,6 +9,8 @@ mod inbox;
 mod inputs;
 mod layer;
 mod memory;
+#[cfg(all(feature = "outbox", feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod outbox;
 #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod overload;
 mod presets;
@@ -43,6 +45,13 @@ fn main() -> std::io::Result<()> {
             "inbox" => inbox::probe(&argument),
             #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
             "overload" => overload::probe(&argument),
+            #[cfg(all(
+                feature = "outbox",
+                feature = "postgres",
+                feature = "redis",
+                feature = "sqlite"
+            ))]
+            "outbox" => outbox::probe(&argument),
             _ => footprint::delivery(),
         }
         return Ok(());
@@ -80,6 +89,8 @@ fn main() -> std::io::Result<()> {
         #[cfg(all(feature = "postgres", feature = "redis", feature = "sqlite"))]
         ("queue-replay", queue::on_call::replay),
     ];
+    #[cfg(all(feature = "outbox", feature = "postgres", feature = "redis", feature = "sqlite"))]
+    let groups = &[groups, outbox::GROUPS].concat();
     if let Ok(group) = env::var(GROUP) {
         let mut report = Report::open()?;
         groups.iter().filter(|(name, _)| *name == group).for_each(|(_, run)| run(&mut report));
