@@ -25,6 +25,7 @@ mod receiver;
 mod servers;
 mod support;
 
+mod backlog;
 mod changes;
 mod crashes;
 mod disabling;

@@ -297,20 +297,27 @@ fn survey_by_job(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
     )
 }
 
-/// A loose index scan, which reads one job of each group, so that a dead endpoint's backlog costs nothing.
-/// It suits only the outbox, since the index lacks jobs that have no group.
+/// Reads the due jobs if they are few, and otherwise one job of each group by a loose index scan, so that
+/// a dead endpoint's backlog costs little. It suits only the outbox, since that index lacks jobs with no group.
 fn survey_by_group(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
-    let waiting = format!(
-        "FROM tower_webhook_inbox {} WHERE endpoint = @queue AND state IN ('pending', 'running') AND {tenant} <> ''",
-        by_index("turns")
-    );
+    const MANY: usize = 1000;
+    let from = |index| {
+        format!(
+            "FROM tower_webhook_inbox {} WHERE endpoint = @queue AND state IN ('pending', 'running')",
+            by_index(index)
+        )
+    };
+    let (by_time, by_group) = (from("due"), format!("{} AND {tenant} <> ''", from("turns")));
     format!(
-        "WITH RECURSIVE waiting (name) AS (
-             SELECT (SELECT {tenant} {waiting} ORDER BY 1 LIMIT 1)
-             UNION ALL SELECT (SELECT {tenant} {waiting} AND {tenant} > name ORDER BY 1 LIMIT 1) FROM waiting WHERE name IS NOT NULL
-         ), firsts AS MATERIALIZED (
-             SELECT name AS tenant_field, (SELECT due_at + 0 {waiting} AND {tenant} = name ORDER BY 1 LIMIT 1) AS first_due_at FROM waiting
+        "WITH RECURSIVE oldest (name, since) AS MATERIALIZED (
+             SELECT {tenant}, due_at {by_time} AND due_at <= {now} ORDER BY due_at LIMIT {MANY}
+         ), waiting (name) AS (
+             SELECT (SELECT {tenant} {by_group} ORDER BY 1 LIMIT 1) WHERE (SELECT count(*) FROM oldest) = {MANY}
+             UNION ALL SELECT (SELECT {tenant} {by_group} AND {tenant} > name ORDER BY 1 LIMIT 1) FROM waiting WHERE name IS NOT NULL
+         ), found AS MATERIALIZED (
+             SELECT * FROM oldest
+             UNION ALL SELECT name, (SELECT due_at + 0 {by_group} AND {tenant} = name ORDER BY 1 LIMIT 1) FROM waiting
          )
-         SELECT * FROM firsts WHERE first_due_at <= {now} ORDER BY 2 LIMIT @max"
+         SELECT name AS tenant_field, min(since) AS first_due_at FROM found WHERE since <= {now} GROUP BY 1 ORDER BY 2 LIMIT @max"
     )
 }
