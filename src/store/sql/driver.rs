@@ -101,13 +101,10 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
     }
 
     fn survey<'a>(&'a self, queue: &'a str, from: Millis, max: usize) -> DriverFuture<'a, Survey> {
-        let Fragments { now, tenant, by_index, .. } = B::SQL;
-        let select = format!(
-            "SELECT {tenant} AS tenant_field, min(due_at) AS first_due_at FROM tower_webhook_inbox {}
-             WHERE endpoint = @queue AND state IN ('pending', 'running') AND due_at BETWEEN @from AND {now}
-             GROUP BY 1 ORDER BY 2 LIMIT @max",
-            by_index("due")
-        );
+        let select = match Kind::of_queue(queue) {
+            Kind::Outbox if from == Millis::default() => survey_by_group(B::SQL),
+            _ => survey_by_job(B::SQL),
+        };
         let select = Sql::new(select)
             .text("@queue", queue)
             .integer("@from", from.0)
@@ -288,4 +285,39 @@ impl<B: Backend<DB: Binds>> Driver for SqlDriver<B> {
             .text("@key", key.as_str());
         self.run(Access::Write, [delete], |_| Ok(()))
     }
+}
+
+/// Reads every job that has fallen due since `@from`.
+fn survey_by_job(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
+    format!(
+        "SELECT {tenant} AS tenant_field, min(due_at) AS first_due_at FROM tower_webhook_inbox {}
+         WHERE endpoint = @queue AND state IN ('pending', 'running') AND due_at BETWEEN @from AND {now}
+         GROUP BY 1 ORDER BY 2 LIMIT @max",
+        by_index("due")
+    )
+}
+
+/// Reads the due jobs if they are few, and otherwise one job of each group by a loose index scan, so that
+/// a dead endpoint's backlog costs little. It suits only the outbox, since that index lacks jobs with no group.
+fn survey_by_group(Fragments { now, tenant, by_index, .. }: Fragments) -> String {
+    const MANY: usize = 1000;
+    let from = |index| {
+        format!(
+            "FROM tower_webhook_inbox {} WHERE endpoint = @queue AND state IN ('pending', 'running')",
+            by_index(index)
+        )
+    };
+    let (by_time, by_group) = (from("due"), format!("{} AND {tenant} <> ''", from("turns")));
+    format!(
+        "WITH RECURSIVE oldest (name, since) AS MATERIALIZED (
+             SELECT {tenant}, due_at {by_time} AND due_at <= {now} ORDER BY due_at LIMIT {MANY}
+         ), waiting (name) AS (
+             SELECT (SELECT {tenant} {by_group} ORDER BY 1 LIMIT 1) WHERE (SELECT count(*) FROM oldest) = {MANY}
+             UNION ALL SELECT (SELECT {tenant} {by_group} AND {tenant} > name ORDER BY 1 LIMIT 1) FROM waiting WHERE name IS NOT NULL
+         ), found AS MATERIALIZED (
+             SELECT * FROM oldest
+             UNION ALL SELECT name, (SELECT due_at + 0 {by_group} AND {tenant} = name ORDER BY 1 LIMIT 1) FROM waiting
+         )
+         SELECT name AS tenant_field, min(since) AS first_due_at FROM found WHERE since <= {now} GROUP BY 1 ORDER BY 2 LIMIT @max"
+    )
 }
