@@ -44,6 +44,7 @@ mod retry;
 mod runner;
 mod scan;
 mod schedule;
+mod settings;
 mod summary;
 mod survey;
 #[cfg(test)]
@@ -76,10 +77,11 @@ pub(crate) use self::{
     operator::{GAUGE_INTERVAL, Operator},
     pace::{Feedback, Signal},
     pause::{PARKED, finish_resuming},
-    pool::{Pool, PoolSettings, Until},
+    pool::{Pool, Until},
     query::{Candidate, JobDetails, JobSummary, Queues},
     retry::{Retry, RetryPolicy},
     runner::{DeadJob, Failure, Payload, Report, Runner, Verdict},
+    settings::PoolSettings,
     views::Rfc3339,
     wake::Wake,
 };

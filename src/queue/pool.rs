@@ -5,10 +5,7 @@ use std::{
     collections::BTreeSet, panic::AssertUnwindSafe, pin::pin, sync::Arc, task::Poll, time::Duration,
 };
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, poll_fn},
-};
+use futures_util::{FutureExt, future::poll_fn};
 use tokio::{
     runtime::Handle,
     sync::{Mutex, OwnedMutexGuard},
@@ -18,8 +15,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Body, DeadHead, Fetch, Finished, Job, JobId, Kind, Next, NotRecorded, Queue, RetryPolicy,
-    Runner, Summary,
+    Body, Fetch, Finished, Job, JobId, Kind, Next, NotRecorded, PoolSettings, Queue, Runner,
+    Summary,
     execute::Executor,
     health::Heartbeat,
     kind::labels,
@@ -30,12 +27,11 @@ use super::{
 use crate::{
     attempt::Token,
     budget::Charge,
-    error::{ConfigError, StoreError, check_duration},
+    error::{ConfigError, StoreError},
     key::Key,
     util::time::{Backoff, SHUTDOWN_FLUSH},
 };
 
-const MAX_CONCURRENCY: usize = 10_000;
 /// The largest body that comes with its fetch. A larger one is read on another connection, so that
 /// it does not delay the recording of finished attempts.
 const MAX_FETCH_BODY: usize = 256 << 10;
@@ -52,15 +48,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_CHECKED_HEADS: usize = 1024;
 /// The longest that a round is put off so that more deliveries can share it.
 const MAX_GATHER: Duration = Duration::from_millis(5);
-
-pub(crate) struct PoolSettings {
-    pub(crate) concurrency: usize,
-    pub(crate) policy: RetryPolicy,
-    pub(crate) poll_interval: Duration,
-    pub(crate) dead_head: DeadHead,
-    /// Stops this pool alone. It is behind a lock only so that the settings are `Sync`.
-    pub(crate) stop_signal: std::sync::Mutex<Option<BoxFuture<'static, ()>>>,
-}
 
 /// When a pool stops fetching, apart from a shutdown.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,18 +105,6 @@ struct Gathering {
     until: Instant,
 }
 
-impl Default for PoolSettings {
-    fn default() -> Self {
-        Self {
-            concurrency: 16,
-            policy: RetryPolicy::default(),
-            poll_interval: Duration::from_secs(1),
-            dead_head: DeadHead::Halts,
-            stop_signal: None.into(),
-        }
-    }
-}
-
 impl Pool {
     pub(crate) fn start(
         queue: Arc<Queue>,
@@ -137,13 +112,9 @@ impl Pool {
         settings: PoolSettings,
         until: Until,
     ) -> Result<JoinHandle<Result<Summary, StoreError>>, ConfigError> {
+        settings.check()?;
         let schedule = Schedule::new(&queue, &settings);
         let PoolSettings { concurrency, policy, poll_interval, dead_head, stop_signal } = settings;
-        check_duration("poll interval", poll_interval)?;
-        policy.check()?;
-        if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
-            return Err(ConfigError::setting("the workers' concurrency must be from 1 to 10,000"));
-        }
         if queue.stop.is_cancelled() {
             return Err(ConfigError::setting(
                 "the layer or the outbox has been shut down, so its workers cannot start",

@@ -16,7 +16,7 @@ use tower_webhook::outbox::{Message, Outbox, OutboxError, Published};
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Messages, and their bytes, that wait for a commit at once. Those that wait together share one.
 const MAX_IN_FLIGHT: usize = 1024;
-const MAX_IN_FLIGHT_BYTES: usize = 8 << 20;
+const MAX_IN_FLIGHT_BYTES: usize = 4 << 20;
 
 #[derive(Default, Serialize)]
 pub(super) struct Totals {
