@@ -127,10 +127,8 @@ impl Signer {
     /// The public half of the last secret, if that is a private key.
     #[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
     pub(crate) fn public_key(&self) -> Option<String> {
-        crate::crypto::public_half(
-            &self.keyring.entries().last()?.key,
-            self.compiled.scheme.key_format,
-        )
+        let newest = self.keyring.entries().last()?;
+        crate::crypto::public_half(&newest.key, newest.algorithm, &self.compiled.scheme)
     }
 
     fn signatures(&self, content: &Content<'_>, now: Duration) -> Vec<String> {

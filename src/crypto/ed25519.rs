@@ -6,7 +6,7 @@ use ed25519_dalek::{
 use super::parse::Unusable;
 
 /// What stands before the key's bytes in a PEM `PUBLIC KEY` and `PRIVATE KEY`, after RFC 8410.
-const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+pub(super) const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 pub(super) fn verifying_key(bytes: &[u8]) -> Result<VerifyingKey, Unusable> {

@@ -42,6 +42,20 @@ pub(super) fn signing_key(der: &[u8]) -> Result<RsaKeyPair, Unusable> {
     key.map_err(|_| Unusable::NotAKey("an RSA private key of 2,048 to 4,096 bits"))
 }
 
+/// The key's `PUBLIC KEY`, which more libraries read than the `RSA PUBLIC KEY` inside it.
+#[cfg(all(feature = "outbox", any(feature = "postgres", feature = "sqlite")))]
+pub(super) fn public_key_der(key: &RsaKeyPair) -> Vec<u8> {
+    use spki::der::{AnyRef, Encode, asn1::BitStringRef};
+
+    let algorithm =
+        spki::AlgorithmIdentifier { oid: RSA_ENCRYPTION, parameters: Some(AnyRef::NULL) };
+    BitStringRef::from_bytes(key.public().as_ref())
+        .and_then(|subject_public_key| {
+            SubjectPublicKeyInfoRef { algorithm, subject_public_key }.to_der()
+        })
+        .expect("a key of 4,096 bits at most can be written")
+}
+
 pub(super) fn verify(
     key: &PublicKey,
     algorithm: Algorithm,

@@ -81,6 +81,11 @@ impl Secrets {
                     "this scheme needs a key in PEM, and none is generated; give one as the endpoint's secret",
                 ));
             }
+            NewSecret::Shared if format == KeyFormat::UserAndPassword => {
+                return Err(invalid(
+                    "this scheme needs `user:password`, and none is generated; give one as the endpoint's secret",
+                ));
+            }
             NewSecret::Shared => generate(SHARED),
             NewSecret::KeyPair => generate(PRIVATE),
             NewSecret::Given(text) => text,

@@ -6,7 +6,7 @@ use http::Request;
 use tower_webhook::{
     Verifier,
     outbox::{EndpointHandle, Message, Outbox},
-    scheme::{self, Algorithm, Encoding, Field, KeyFormat, Part, Scheme, TimeFormat},
+    scheme::{self, Algorithm, Encoding, Field, KeyFormat, Part, Scheme, Setting, TimeFormat},
     testing,
 };
 
@@ -22,10 +22,12 @@ fn verifies(scheme: Scheme, secret: &str, Received { uri, headers, body, .. }: R
     Verifier::new(scheme, [secret]).unwrap().verify(&parts, body).is_ok()
 }
 
+const SUBSCRIPTION: &str = "00000000-0000-4000-8000-000000000001";
+
 async fn send(outbox: &Outbox, receiver: &Receiver) -> Received {
-    // Linear keeps its time in the body, which is the publisher's to write.
+    // Linear keeps its time in the body and Wise its receiver, and the body is the publisher's to write.
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
-    let body = format!(r#"{{"webhookTimestamp":{now}}}"#);
+    let body = format!(r#"{{"webhookTimestamp":{now},"subscription_id":"{SUBSCRIPTION}"}}"#);
     outbox.publish(Message::exact("invoice.paid", body)).await.unwrap();
     assert_eq!(work(outbox).await.succeeded, 1);
     receiver.last()
@@ -92,34 +94,92 @@ async fn a_key_pair_signs_as_v1a_and_only_its_public_half_is_shown() {
     invalid(outbox.add(receiver.config().key_pair().scheme("github")).await);
 }
 
+/// These sign inside the body, with a token or with a certificate, which a `Signer` does not do.
+const NOT_FOR_SENDING: [&str; 13] = [
+    "adyen",
+    "app-store",
+    "mailgun",
+    "mercadopago",
+    "microsoft-graph",
+    "netlify",
+    "paypal",
+    "plaid",
+    "pubsub",
+    "qstash",
+    "rfc9421",
+    "sns",
+    "vonage",
+];
+
+#[tokio::test]
+async fn a_preset_that_cannot_be_sent_under_is_refused_when_the_endpoint_is_added() {
+    let (_folder, store) = sqlite().await;
+    let (outbox, receiver) = (outbox(&store), Receiver::accepting().await);
+    for name in NOT_FOR_SENDING {
+        let secret = testing::signing_secret(&scheme::named(name).unwrap());
+        let problem = invalid(outbox.add(receiver.config().scheme(name).secret(secret)).await);
+        assert!(problem.contains(&format!("cannot sign as {name}")), "{problem}");
+    }
+}
+
 #[tokio::test]
 async fn every_preset_verifies_under_the_secret_that_is_shown() {
     let (_folder, store) = sqlite().await;
     let (outbox, receiver) = (outbox(&store), Receiver::accepting().await);
-    for scheme in scheme::all() {
+    for scheme in scheme::all().filter(|scheme| !NOT_FOR_SENDING.contains(&scheme.name())) {
         let name = scheme.name().to_owned();
         let config = receiver.config().scheme(&name);
         let given = add(&outbox, config.clone().secret(testing::signing_secret(&scheme))).await;
         assert_eq!(secret(&given).await, testing::secret(&scheme), "{name}");
         given.remove().await.unwrap();
 
-        // No P-256 key is generated.
-        let config = if name == "sendgrid" {
+        // No P-256 key, RSA key or user name is generated.
+        let config = if ["sendgrid", "wise", "chargebee", "postmark"].contains(&name.as_str()) {
             assert!(invalid(outbox.add(config.clone()).await).contains("none is generated"));
             config.secret(testing::signing_secret(&scheme))
         } else {
             config
         };
         let endpoint = add(&outbox, config).await;
-        let request = send(&outbox, &receiver).await;
+        let request = if name == "mandrill" {
+            // It signs forms alone.
+            let form = Message::exact("sent", "mandrill_events=1")
+                .content_type("application/x-www-form-urlencoded");
+            outbox.publish(form).await.unwrap();
+            assert_eq!(work(&outbox).await.succeeded, 1);
+            receiver.last()
+        } else {
+            send(&outbox, &receiver).await
+        };
         assert!(
             request.headers.values().any(|value| value.as_bytes().starts_with(b"msg_")),
             "{name}"
         );
         let origin = format!("http://{}", receiver.address);
         let scheme = if scheme.signs_url() { scheme.public_origin(origin) } else { scheme };
+        let scheme = if name == "wise" {
+            scheme.setting(Setting::SubscriptionIds, SUBSCRIPTION)
+        } else {
+            scheme
+        };
         assert!(verifies(scheme, &secret(&endpoint).await, request), "{name}");
         endpoint.remove().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_ed25519_key_is_shown_in_the_format_of_its_scheme() {
+    let (_folder, store) = sqlite().await;
+    let receiver = Receiver::accepting().await;
+    for format in [KeyFormat::Base64, KeyFormat::Hex, KeyFormat::Pem] {
+        let scheme = Scheme::new("acme", "acme-signature")
+            .signature(Algorithm::Ed25519, "", Encoding::Base64)
+            .key_format(format)
+            .signs([Part::Body]);
+        let outbox = builder(&store).scheme(scheme.clone()).build().unwrap();
+        let config = receiver.config().scheme("acme").secret(testing::signing_secret(&scheme));
+        let endpoint = add(&outbox, config).await;
+        assert_eq!(secret(&endpoint).await, testing::secret(&scheme), "{format:?}");
     }
 }
 
