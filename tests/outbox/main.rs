@@ -39,6 +39,8 @@ mod ordering;
 mod pacing;
 mod plans;
 mod postgres;
+#[path = "../properties/oracles/protocols.rs"]
+mod protocols;
 mod publishing;
 mod recovery;
 mod retention;

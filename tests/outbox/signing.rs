@@ -12,6 +12,7 @@ use tower_webhook::{
 
 use crate::{
     databases::*,
+    protocols::OTHER_PROTOCOLS,
     receiver::{Received, Receiver},
     support::*,
 };
@@ -94,28 +95,11 @@ async fn a_key_pair_signs_as_v1a_and_only_its_public_half_is_shown() {
     invalid(outbox.add(receiver.config().key_pair().scheme("github")).await);
 }
 
-/// These sign inside the body, with a token or with a certificate, which a `Signer` does not do.
-const NOT_FOR_SENDING: [&str; 13] = [
-    "adyen",
-    "app-store",
-    "mailgun",
-    "mercadopago",
-    "microsoft-graph",
-    "netlify",
-    "paypal",
-    "plaid",
-    "pubsub",
-    "qstash",
-    "rfc9421",
-    "sns",
-    "vonage",
-];
-
 #[tokio::test]
 async fn a_preset_that_cannot_be_sent_under_is_refused_when_the_endpoint_is_added() {
     let (_folder, store) = sqlite().await;
     let (outbox, receiver) = (outbox(&store), Receiver::accepting().await);
-    for name in NOT_FOR_SENDING {
+    for name in OTHER_PROTOCOLS {
         let secret = testing::signing_secret(&scheme::named(name).unwrap());
         let problem = invalid(outbox.add(receiver.config().scheme(name).secret(secret)).await);
         assert!(problem.contains(&format!("cannot sign as {name}")), "{problem}");
@@ -126,7 +110,7 @@ async fn a_preset_that_cannot_be_sent_under_is_refused_when_the_endpoint_is_adde
 async fn every_preset_verifies_under_the_secret_that_is_shown() {
     let (_folder, store) = sqlite().await;
     let (outbox, receiver) = (outbox(&store), Receiver::accepting().await);
-    for scheme in scheme::all().filter(|scheme| !NOT_FOR_SENDING.contains(&scheme.name())) {
+    for scheme in scheme::all().filter(|scheme| !OTHER_PROTOCOLS.contains(&scheme.name())) {
         let name = scheme.name().to_owned();
         let config = receiver.config().scheme(&name);
         let given = add(&outbox, config.clone().secret(testing::signing_secret(&scheme))).await;

@@ -21,22 +21,9 @@ const OPTIONAL: [(&[&str], bool); 4] = [
     (&["intercom", "mandrill", "trello", "twilio", "vercel"], cfg!(feature = "sha1")),
     (&["wise"], cfg!(feature = "rsa")),
 ];
-/// Their signatures are not made of these pieces, and each has a parser of its own.
-const OTHER_PROTOCOLS: [&str; 13] = [
-    "adyen",
-    "app-store",
-    "mailgun",
-    "mercadopago",
-    "microsoft-graph",
-    "netlify",
-    "paypal",
-    "plaid",
-    "pubsub",
-    "qstash",
-    "rfc9421",
-    "sns",
-    "vonage",
-];
+#[path = "protocols.rs"]
+mod protocols;
+use protocols::OTHER_PROTOCOLS;
 
 pub(crate) static SENDERS: LazyLock<Vec<Sender>> = LazyLock::new(|| {
     let presets = scheme::all().filter(|scheme| {
